@@ -1,0 +1,166 @@
+//! `INFO`, `CLIENT LIST` and `CONFIG GET`: what client libraries need, and nothing of a neighbour.
+
+use std::fmt::Write;
+use std::rc::Rc;
+use std::time::Instant;
+
+use crate::dispatch::session;
+use crate::dispatch::space::Space;
+use crate::error::Result;
+use crate::host::{self, Arg, CallFlags, Ctx, State, Str, Value};
+use crate::keyspace::{self, Databases};
+use crate::rewrite::is_word;
+use crate::tasks::{OnDisconnect, reply_when_done};
+use crate::tenants;
+
+/// Each section with the fields that are passed on from the server's own.
+const SECTIONS: [(&str, &[&str]); 8] = [
+    (
+        "Server",
+        &[
+            "redis_version",
+            "server_name",
+            "valkey_version",
+            "redis_mode",
+            "server_mode",
+            "os",
+            "arch_bits",
+            "run_id",
+            "tcp_port",
+            "server_time_usec",
+            "uptime_in_seconds",
+            "uptime_in_days",
+            "hz",
+        ],
+    ),
+    ("Clients", &[]),
+    ("Memory", &["maxmemory_policy"]),
+    ("Persistence", &["loading", "async_loading", "aof_enabled"]),
+    ("Stats", &[]),
+    (
+        "Replication",
+        &[
+            "role",
+            "connected_slaves",
+            "master_host",
+            "master_port",
+            "master_link_status",
+            "master_sync_in_progress",
+            "slave_read_only",
+        ],
+    ),
+    ("Cluster", &["cluster_enabled"]),
+    ("Keyspace", &[]),
+];
+
+const SETTINGS: [&str; 12] = [
+    "appendonly",
+    "cluster-enabled",
+    "cluster-require-full-coverage",
+    "databases",
+    "maxmemory-policy",
+    "notify-keyspace-events",
+    "proto-max-bulk-len",
+    "replica-read-only",
+    "save",
+    "slave-read-only",
+    "tcp-keepalive",
+    "timeout",
+];
+
+/// A count that took a scan is shown again for this many times as long as the scan took: every
+/// connection of some libraries starts with `INFO`.
+const REUSE_FACTOR: u32 = 100;
+
+pub fn info(ctx: Ctx, space: Rc<Space>, args: Vec<Str>) -> Result<()> {
+    let is_loading = ctx.state().intersects(State::LOADING);
+    reply_when_done(ctx, OnDisconnect::Cancel, async move {
+        let asked = |name: &str| args[1..].iter().any(|arg| is_word(arg.bytes(), name));
+        let everything = args.len() == 1 || ["all", "default", "everything"].into_iter().any(asked);
+        let mut sections = Vec::new();
+        for (name, fields) in SECTIONS.into_iter().filter(|(name, _)| everything || asked(name)) {
+            let mut text = format!("# {name}\r\n");
+            if name == "Keyspace" && !is_loading {
+                key_counts(&space)
+                    .await?
+                    .iter()
+                    .for_each(|(db, keys)| _ = write!(text, "db{db}:keys={keys}\r\n"));
+            }
+            own_figures(name, &space)
+                .into_iter()
+                .for_each(|(field, figure)| _ = write!(text, "{field}:{figure}\r\n"));
+            if !fields.is_empty() {
+                let native = Ctx::background().call(c"INFO", &[name.as_bytes()])?.get().text();
+                text.extend(
+                    native.split_inclusive('\n').filter(|line| {
+                        line.split_once(':').is_some_and(|(field, _)| fields.contains(&field))
+                    }),
+                );
+            }
+            sections.push(text);
+        }
+        Ok(Value::Text(sections.join("\r\n").into()))
+    })
+}
+
+fn own_figures(section: &str, space: &Space) -> Vec<(&'static str, u64)> {
+    match (section, space.own_account()) {
+        ("Clients", _) => vec![("connected_clients", client_count(space))],
+        ("Memory", Some(account)) => {
+            vec![("used_memory", account.memory()), ("maxmemory", account.limits().maxmemory)]
+        }
+        ("Stats", Some(account)) => vec![("total_commands_processed", account.commands.get())],
+        _ => Vec::new(),
+    }
+}
+
+async fn key_counts(space: &Space) -> Result<Vec<(i32, u64)>> {
+    let recent = || {
+        space.counted.borrow().clone().filter(|(until, _)| Instant::now() < *until).map(|(_, counts)| counts)
+    };
+    if let Some(counts) = space.own_account().and_then(|account| account.exact_counts()).or_else(recent) {
+        return Ok(counts);
+    }
+    let started = Instant::now();
+    let counts = keyspace::count(&space.prefix, Databases::All).await?;
+    if started.elapsed().as_millis() >= 10 {
+        space.counted.replace(Some((Instant::now() + started.elapsed() * REUSE_FACTOR, counts.clone())));
+    }
+    Ok(counts)
+}
+
+pub fn client_count(space: &Space) -> u64 {
+    let user = space.user();
+    if host::knows_callers() && tenants::live(&user).is_none() {
+        return session::all().iter().filter(|session| session.login().name.bytes() == user).count() as u64;
+    }
+    tenants::client_count(&user)
+}
+
+/// A field of one line of `CLIENT LIST`. No value in it can hold a space.
+pub fn client_field<'l>(line: &'l [u8], name: &str) -> Option<&'l [u8]> {
+    line.trim_ascii_end()
+        .split(|&byte| byte == b' ')
+        .find_map(|field| field.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+}
+
+pub fn clients(ctx: Ctx, space: &Space, args: &[Arg]) -> Result<()> {
+    let (reply, user) = (ctx.call_with(c"CLIENT", CallFlags::empty(), &args[1..]).ok()?, space.user());
+    let own = reply
+        .get()
+        .bytes()
+        .split_inclusive(|&byte| byte == b'\n')
+        .filter(|line| client_field(line, "user") == Some(&user));
+    ctx.reply(&Value::Text(own.collect::<Vec<_>>().concat()));
+    Ok(())
+}
+
+pub fn config(ctx: Ctx, args: &[Arg]) -> Result<()> {
+    let reply = ctx.call_with(c"CONFIG", CallFlags::empty(), &args[1..]).ok()?;
+    let shown = reply.get().pairs().filter_map(|(name, value)| {
+        let name = SETTINGS.into_iter().find(|known| name.bytes().eq_ignore_ascii_case(known.as_bytes()))?;
+        Some((name, value.bytes().into()))
+    });
+    ctx.reply(&Value::Map(shown.collect()));
+    Ok(())
+}

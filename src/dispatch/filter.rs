@@ -1,0 +1,200 @@
+//! The command filter: finds out who is calling, and sends each command on its way.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::catalogue::{self, Commands};
+use super::confine::{self, Call, Origin};
+use super::session::{self, Session};
+use super::space::Space;
+use super::{counters, effects, guard, login, refusal, script, transaction, unresolved};
+use crate::error::{Error, Result};
+use crate::host::entry::INTERNAL_ERROR;
+use crate::host::{self, Filter, Global, Intercepted, KeyAccess, Str};
+use crate::rewrite::{Args, Effect, Entry, Flags, Kind, Plan, Request, Route, Way};
+
+pub const NOT_IN_TRANSACTION: Error =
+    Error::fixed("ERR this command is not allowed in a transaction or a script; send it alone");
+
+/// The client of the last command and the `login::epoch`, if its plain commands go untouched.
+static UNTOUCHED: Global<Cell<Option<(u64, u64)>>> = Global::new();
+
+pub struct CommandFilter;
+
+impl Filter for CommandFilter {
+    #[inline]
+    fn filter(command: &mut Intercepted) {
+        let commands = catalogue::current();
+        let entry = commands.catalogue.find(command.at(0));
+        if script::is_running() && script::intercept(command, commands, entry) {
+            return;
+        }
+        let inert = entry.is_some_and(|entry| entry.inert);
+        match command.client_id() {
+            Some(client) if inert && UNTOUCHED.get().get() == Some((client, login::epoch())) => {}
+            Some(client) => from_client(command, commands, entry, client),
+            None if inert => {}
+            None => unresolved::intercept(command, commands, entry),
+        }
+    }
+
+    fn refuse(command: &mut Intercepted) {
+        let session = command.client_id().and_then(session::find);
+        refusal::refuse(command, session.as_deref(), &INTERNAL_ERROR);
+    }
+}
+
+#[inline(never)]
+fn from_client(
+    command: &mut Intercepted,
+    commands: &'static Commands,
+    entry: Option<Entry<'static>>,
+    client: u64,
+) {
+    let session = session::of(client);
+    let is_free = |session: &Rc<Session>| !session.login().confined && !transaction::awaits_login(session);
+    let untouched = entry.is_some_and(|entry| entry.inert) && session.as_ref().is_none_or(is_free);
+    UNTOUCHED.get().set(untouched.then(|| (client, login::epoch())));
+    match session {
+        _ if untouched => {}
+        None => unresolved::intercept(command, commands, entry),
+        Some(session) => {
+            if let Err(error) = route(command, commands, entry, &session) {
+                refusal::refuse(command, Some(&session), &error);
+            }
+        }
+    }
+}
+
+#[inline]
+fn route(
+    command: &mut Intercepted,
+    commands: &'static Commands,
+    entry: Option<Entry<'static>>,
+    session: &Session,
+) -> Result<()> {
+    let login = session.login();
+    let is_ours =
+        entry.is_some_and(|entry| entry.explicit || matches!(entry.spec.rule.kind, Kind::As | Kind::Shadow));
+    let request = commands.catalogue.request(entry, command);
+    if !is_ours && !login.confined {
+        return from_ordinary_user(command, request, session);
+    }
+    let Request { spec, start, route: Route { tenant_at, shadow, explicit } } = request?;
+    transaction::check_no_login_queued(session, spec)?;
+    // A client must be able to end a transaction, or log in anew, whatever became of its tenant.
+    let ends_transaction = matches!(spec.rule.effect, Some(Effect::Exec | Effect::Discard | Effect::Reset));
+    if spec.rule.kind == Kind::Harmless && (start == 0 || ends_transaction) {
+        confine::unwrap(command, start);
+        confine::run_in_place(command, commands, spec, explicit);
+        return effects::note(command, spec, Some(session));
+    }
+    let space = login.space(tenant_at.map(|at| command.arg(at)), shadow, explicit)?;
+    space.check_open()?;
+    confine::unwrap(command, start);
+    let plan = confine::rewrite(command, spec, &space, &login)?;
+
+    let mut call = Call { spec, space, login, origin: Origin::Client };
+    if choose_way(command, &plan, &mut call, session, tenant_at.is_some())? == Way::Relay {
+        let queued = session.in_transaction();
+        let ticket = confine::send_to_relay(command, commands, call);
+        let mut tickets = session.tickets.borrow_mut();
+        if !queued {
+            tickets.clear();
+        }
+        tickets.push_back(ticket);
+        return Ok(());
+    }
+    counters().in_place.update(|count| count + 1);
+    confine::run_in_place(command, commands, spec, explicit);
+    if spec.rule.kind == Kind::Data { Ok(()) } else { effects::note(command, spec, Some(session)) }
+}
+
+/// A plain command that is not inert.
+fn from_ordinary_user(
+    command: &mut Intercepted,
+    request: Result<Request<'static>>,
+    session: &Session,
+) -> Result<()> {
+    match request {
+        Ok(Request { spec, .. }) => {
+            transaction::check_no_login_queued(session, spec)?;
+            if spec.rule.kind == Kind::Admin && session.in_transaction() {
+                return Err(NOT_IN_TRANSACTION);
+            }
+            if spec.flags.contains(Flags::MODULE) {
+                session.doubt_login();
+            }
+            effects::note(command, spec, Some(session))
+        }
+        // The server may take it for a command that we would have had to notice.
+        Err(unknown) if command.at(0).contains(&0) => Err(unknown),
+        // It may be a renamed `AUTH`.
+        Err(_) => {
+            session.doubt_login();
+            Ok(())
+        }
+    }
+}
+
+/// Takes the limits into account, and if the command is to run in place, enforces them.
+#[inline]
+fn choose_way(
+    command: &mut Intercepted,
+    plan: &Plan,
+    call: &mut Call,
+    session: &Session,
+    for_another: bool,
+) -> Result<Way> {
+    let (spec, space) = (call.spec, &call.space);
+    if !confine::uses_data(spec, command.count()) {
+        return Ok(Way::InPlace);
+    }
+    // The filter runs before the server has checked the caller, and the relay after.
+    if for_another && !may_spend(call, session) {
+        return Ok(Way::Relay);
+    }
+    if session.in_transaction() {
+        call.origin = Origin::Transaction;
+        return transaction::queue(command, plan, call, session);
+    }
+    let guarded = guard::applies(spec, space);
+    // A paused write runs later, when what the guard has seen may no longer be true.
+    let in_place = plan.way == Way::InPlace
+        && !guard::reads_through(command, &plan.keys, space)
+        && !(guarded && host::is_paused());
+    let edit = in_place.then(|| guard::edit_for(command, spec, space, guarded)).flatten();
+    let Some(edit) = edit else {
+        space.accounts().for_each(|account| account.settle_before(0));
+        return Ok(Way::Relay);
+    };
+    space.spend_command()?;
+    if guarded
+        && !guard::try_in_place(command, &plan.keys, call, edit, session.database(), Some(&session.watch))?
+    {
+        call.origin = Origin::Counted;
+        return Ok(Way::Relay);
+    }
+    Ok(Way::InPlace)
+}
+
+/// Whether a caller of `NS.AS` is known to be one that may use up the tenant's limits.
+#[inline]
+fn may_spend(call: &Call, session: &Session) -> bool {
+    let has_limits = |space: &Space| {
+        space
+            .account
+            .as_ref()
+            .is_some_and(|account| account.limits().maxrate > 0 || account.limits().bind_writes())
+    };
+    if !has_limits(&call.space) {
+        return true;
+    }
+    let any_key = Str::new(call.space.prefix.bytes());
+    (session.has_run.get() || call.login.name.bytes() != b"default" || session.in_transaction())
+        && call.login.may(|user| {
+            [KeyAccess::Write, KeyAccess::Read]
+                .into_iter()
+                .any(|access| user.may_access(any_key.arg(), access))
+        })
+}

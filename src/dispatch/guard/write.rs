@@ -1,0 +1,192 @@
+//! One guarded write: what it finds, what it needs, and what it is charged.
+
+use smallvec::SmallVec;
+
+use crate::cluster;
+use crate::dispatch::argv::Argv;
+use crate::dispatch::confine::{Call, Origin};
+use crate::error::Result;
+use crate::host::{Ctx, KeyState, KeyType};
+use crate::rewrite::{self, Demand, Flags, Growth, KeyUse, Keys, Sources};
+use crate::shadow;
+use crate::usage::{self, Held, Need, Touch};
+
+/// Bounds on what the server adds to a key, and to each element of a collection.
+const KEY_OVERHEAD: u64 = 96;
+const ELEMENT_OVERHEAD: u64 = 48;
+
+/// A key that the command writes, as it is before.
+pub struct Target {
+    pub index: usize,
+    pub db: i32,
+    pub usage: KeyUse,
+    pub state: Option<KeyState>,
+    /// The command would make it one key more.
+    pub is_created: bool,
+}
+
+pub struct Write<'a> {
+    call: &'a Call,
+    pub targets: SmallVec<[Target; 2]>,
+    demand: Demand,
+    pub need: Need,
+}
+
+fn string_len(state: Option<KeyState>) -> u64 {
+    state.filter(|state| state.kind == KeyType::String).map_or(0, |state| state.len)
+}
+
+impl<'a> Write<'a> {
+    /// Takes stored keys. Fails if one is foreign to the shadow.
+    #[inline]
+    pub fn inspect(args: &(impl Argv + ?Sized), keys: &Keys, call: &'a Call, db: i32) -> Result<Self> {
+        let spec = call.spec;
+        let grows = spec.flags.contains(Flags::DENYOOM);
+        let mut write =
+            Self { call, targets: SmallVec::new(), demand: Demand::default(), need: Need::default() };
+        let elsewhere = (spec.rule.expiry == rewrite::Expiry::Unknown)
+            .then(|| rewrite::other_database(spec, args))
+            .flatten();
+        for (index, usage) in keys.keys().filter(|(_, usage)| usage.is_written()) {
+            let adds_key = if grows {
+                !usage.contains(KeyUse::DELETE)
+            } else {
+                usage.contains(KeyUse::INSERT | KeyUse::RW)
+            };
+            match elsewhere.filter(|&(at, _)| at == index) {
+                Some((_, other)) if usage.contains(KeyUse::OW) => {
+                    write.look_at(args, index, other, usage, adds_key)?
+                }
+                Some((_, other)) => {
+                    [db, other].into_iter().try_for_each(|db| write.look_at(args, index, db, usage, false))?
+                }
+                None => write.look_at(args, index, db, usage, adds_key)?,
+            }
+        }
+        write.need.new_keys = write.new_keys(args);
+        if grows && !write.targets.is_empty() {
+            write.demand = rewrite::demand(spec, args);
+            write.need.grows = true;
+            write.need.bytes = write.bytes(args, keys, db);
+        }
+        Ok(write)
+    }
+
+    #[inline]
+    fn look_at(
+        &mut self,
+        args: &(impl Argv + ?Sized),
+        index: usize,
+        db: i32,
+        usage: KeyUse,
+        adds_key: bool,
+    ) -> Result<()> {
+        let Some(ctx) = Ctx::on_database(db) else { return Ok(()) };
+        let state = ctx.peek(args.string(index));
+        if self.call.space.shadow && state.is_some_and(|state| state.deadline.is_none()) {
+            return shadow::refuse_foreign(args.at(index));
+        }
+        self.targets.push(Target { index, db, usage, state, is_created: adds_key && state.is_none() });
+        Ok(())
+    }
+
+    #[inline]
+    fn new_keys(&self, args: &(impl Argv + ?Sized)) -> u64 {
+        let created = self.targets.iter().filter(|target| target.is_created);
+        match created.clone().count() {
+            count @ (0 | 1) => count as u64,
+            _ => created.map(|target| args.at(target.index)).collect::<foldhash::HashSet<_>>().len() as u64,
+        }
+    }
+
+    /// What the write adds, leaving out the server's overhead: nobody is refused on a guess that is too high.
+    #[inline]
+    fn bytes(&self, args: &(impl Argv + ?Sized), keys: &Keys, db: i32) -> u64 {
+        let Demand { payload, extent } = self.demand;
+        match self.call.spec.rule.growth {
+            Growth::Arguments | Growth::Opaque => payload,
+            Growth::Replacement => {
+                payload.saturating_sub(self.targets.iter().map(|target| string_len(target.state)).sum())
+            }
+            Growth::SetBit | Growth::SetRange | Growth::BitField => {
+                extent.saturating_sub(string_len(self.targets[0].state))
+            }
+            Growth::From(sources) => self.bytes_from(sources, args, keys, db),
+        }
+    }
+
+    fn bytes_from(&self, sources: Sources, args: &(impl Argv + ?Sized), keys: &Keys, db: i32) -> u64 {
+        let size = |db, index| {
+            Ctx::on_database(db).and_then(|ctx| usage::measure(ctx, args.string(index))).unwrap_or(0)
+        };
+        let mut sizes =
+            keys.keys().filter(|(_, usage)| !usage.is_written()).map(|(index, _)| size(db, index));
+        let result = match sources {
+            Sources::All => Some(sizes.sum()),
+            Sources::First => sizes.next(),
+            Sources::Smallest => sizes.min(),
+            Sources::Largest => sizes.max(),
+        };
+        result
+            .unwrap_or(0)
+            .saturating_sub(self.targets.iter().map(|target| size(target.db, target.index)).sum())
+    }
+
+    /// `in_command` is false only in the filter, for a command of a connection.
+    #[inline]
+    pub fn admit(&self, in_command: bool) -> Result<()> {
+        let (space, mut need) = (&*self.call.space, self.need);
+        // A result is built beside its sources, and a string that is stretched may be copied.
+        let peak = match self.call.spec.rule.growth {
+            Growth::From(_) => 2 * need.bytes,
+            _ if self.demand.extent > 0 && need.bytes > 0 => self.demand.extent,
+            _ => need.bytes,
+        };
+        let batch = match &self.call.origin {
+            Origin::Script(batch) | Origin::Batched(batch) => Some(batch),
+            _ => None,
+        };
+        if matches!(self.call.origin, Origin::Transaction)
+            || batch.is_some_and(|batch| batch.is_let_in(space))
+        {
+            return if space.shadow { shadow::admit_further(need, peak) } else { Ok(()) };
+        }
+        if need.grows {
+            need.new_keys = need.new_keys.max(batch.map_or(0, |batch| batch.missing_keys));
+        }
+        super::admit(space, need, peak, !(in_command && cluster::in_cluster()))?;
+        batch.inspect(|batch| batch.let_in(space));
+        Ok(())
+    }
+
+    /// Books the write. The keys are measured later, if at all.
+    #[inline]
+    pub fn charge(&self, args: &(impl Argv + ?Sized)) {
+        let (space, growth) = (&self.call.space, self.call.spec.rule.growth);
+        let at_most = |payload: u64, elements: usize| {
+            payload + payload / 4 + KEY_OVERHEAD + ELEMENT_OVERHEAD * elements as u64
+        };
+        if space.shadow {
+            shadow::charge(at_most(self.need.bytes, args.count()));
+        }
+        for target in &self.targets {
+            let held = match (growth, target.state) {
+                (Growth::From(_) | Growth::Opaque, _) => Held::Unknown,
+                (Growth::Replacement, _) | (_, None) => Held::Nothing,
+                (_, Some(state)) if state.kind == KeyType::String => Held::Bytes(state.len),
+                (_, Some(state)) => Held::Elements(state.len),
+            };
+            let (payload, elements) = match growth {
+                // Of the pairs of an `MSET`, only this key's own.
+                Growth::Replacement if self.targets.len() > 1 => {
+                    ((target.index..args.count()).take(2).map(|at| args.at(at).len() as u64).sum(), 0)
+                }
+                Growth::Replacement => (self.demand.payload, 0),
+                _ if self.demand.extent > 0 => (self.demand.payload + 2 * self.need.bytes, 0),
+                _ => (self.demand.payload, args.count() - 2),
+            };
+            let touch = Touch { held, payload, at_most: at_most(payload, elements) };
+            space.accounts().for_each(|account| account.touch(target.db, args.string(target.index), touch));
+        }
+    }
+}

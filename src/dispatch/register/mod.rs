@@ -1,0 +1,16 @@
+//! Creating the module's commands at load.
+
+mod admin;
+mod own;
+mod twins;
+mod usage_line;
+
+use crate::error::Result;
+use crate::host::Ctx;
+use crate::rewrite::Catalogue;
+
+pub fn all(ctx: Ctx, catalogue: &Catalogue) -> Result<()> {
+    twins::register(ctx, catalogue)?;
+    own::register(ctx)?;
+    admin::register(ctx)
+}

@@ -1,0 +1,126 @@
+//! The module's commands for everyone: the wrappers, `NS.WHOAMI`, `NS.USAGE`, `NS.HELP`, and `NS.RELAY`.
+
+use super::admin;
+use super::usage_line::{help_lines, metadata};
+use crate::dispatch::catalogue::AT_LOAD;
+use crate::dispatch::refusal::Refusal;
+use crate::dispatch::relay::{self, Relay};
+use crate::error::Result;
+use crate::host::{self, Arg, Ctx, Handler, KeyRange, Metadata, State, Value};
+use crate::rewrite::Kind;
+use crate::tenants;
+
+const ANYTIME: &str = "allow-loading allow-stale";
+
+/// Name, usage and summary.
+const AS: [&str; 3] = ["ns.as", "tenant command [argument ...]", "Runs a command in a tenant's namespace."];
+const SHADOW: [&str; 3] = [
+    "ns.shadow",
+    "command [argument ...]",
+    "Runs a command as load-test traffic: under the shadow prefix, with a TTL.",
+];
+const WHOAMI: [&str; 3] = ["ns.whoami", "", "Returns the caller's user, tenant and prefix."];
+const USAGE: [&str; 3] =
+    ["ns.usage", "[tenant]", "Returns a namespace's keys, memory, activity and limits on this node."];
+const HELP: [&str; 3] = ["ns.help", "", "Lists the commands of the ns module."];
+const TWINS: [&str; 3] = [
+    "ns.<command>",
+    "[argument ...]",
+    "Runs a data command, such as SET or KEYS, in the caller's namespace.",
+];
+
+pub fn register(ctx: Ctx) -> Result<()> {
+    let described =
+        |[_, usage, summary]: [&str; 3], flags: &str| metadata(1, usage, summary, flags, "connection slow");
+    for (wrapper, first_key) in [(AS, 3), (SHADOW, 2)] {
+        ctx.create_command::<Wrapper>(wrapper[0], &asking_for_keys(described(wrapper, ANYTIME), first_key))?;
+    }
+    for (command, flags) in [(WHOAMI, ANYTIME), (USAGE, "")] {
+        let metadata = described(command, flags);
+        let arity = if host::knows_callers() { metadata.arity } else { -1 };
+        ctx.create_command::<Relay>(command[0], &Metadata { arity, ..metadata })?;
+    }
+    ctx.create_command::<Help>(HELP[0], &described(HELP, ANYTIME))?;
+
+    let summary = "Internal: the module rewrites commands into this one.";
+    let internal = |usage, flags: &str, categories| metadata(2, usage, summary, flags, categories);
+    let container =
+        ctx.create_container("ns.relay", &metadata(1, "subcommand [argument ...]", summary, "", "slow"))?;
+    let command = "command [argument ...]";
+    for (class, flags, categories) in [
+        ("read", "readonly", "read slow"),
+        ("change", "write", "write slow"),
+        ("write", "write deny-oom", "write slow"),
+    ] {
+        ctx.create_subcommand::<Relay>(
+            &container,
+            class,
+            &asking_for_keys(internal(command, flags, categories), 3),
+        )?;
+    }
+    ctx.create_subcommand::<Relay>(&container, "answer", &internal(command, ANYTIME, "connection slow"))?;
+    let unseen = format!("{ANYTIME} fast no-monitor no-slowlog");
+    ctx.create_subcommand::<Refusal>(
+        &container,
+        "refuse",
+        &internal("error", &format!("{unseen} no-auth"), "connection fast"),
+    )?;
+    ctx.create_subcommand::<Refusal>(&container, "deny", &internal("error", &unseen, "connection fast"))?;
+    ctx.create_subcommand::<Sync>(&container, "sync", &internal("message", &unseen, "connection fast"))
+}
+
+fn asking_for_keys(mut metadata: Metadata, index: i32) -> Metadata {
+    if host::knows_callers() {
+        metadata.flags = format!("{} getkeys-api no-mandatory-keys", metadata.flags);
+        metadata.keys.push(KeyRange { index, step: 1, read: true, ask_handler: true, ..KeyRange::default() });
+    }
+    metadata
+}
+
+/// `NS.AS` and `NS.SHADOW` exist so that clients can ask for their keys. The filter takes them off.
+struct Wrapper;
+
+impl Handler for Wrapper {
+    fn run(_ctx: Ctx, _args: &[Arg]) -> Result<()> {
+        Err(host::entry::INTERNAL_ERROR)
+    }
+
+    fn keys(ctx: Ctx, args: &[Arg], report: &mut dyn FnMut(usize, bool)) {
+        let mut start = 0;
+        while let Some(entry) = args.get(start).and_then(|name| AT_LOAD.get()?.find(name.bytes())) {
+            start += match entry.spec.rule.kind {
+                Kind::As => 2,
+                Kind::Shadow => 1,
+                _ => break,
+            };
+        }
+        if let Some(command) = args.get(start..).filter(|command| !relay::nests(command)) {
+            ctx.keys_of(command, &mut |index, written| report(start + index, written));
+        }
+    }
+}
+
+struct Help;
+
+impl Handler for Help {
+    fn run(ctx: Ctx, _args: &[Arg]) -> Result<()> {
+        let own = [TWINS, AS, SHADOW, WHOAMI, USAGE, HELP]
+            .into_iter()
+            .flat_map(|[name, usage, summary]| help_lines(name, usage, summary));
+        ctx.reply(&Value::Array(own.chain(admin::help()).collect()));
+        Ok(())
+    }
+}
+
+/// What the filter makes of an `ECHO` that looks like the primary's registry.
+struct Sync;
+
+impl Handler for Sync {
+    fn run(ctx: Ctx, args: &[Arg]) -> Result<()> {
+        if ctx.state().contains(State::FROM_PRIMARY) {
+            _ = tenants::on_sync(args[2].bytes()).inspect_err(|cause| host::log_warning(cause.reason()));
+        }
+        ctx.reply_bulk(args[2].bytes());
+        Ok(())
+    }
+}

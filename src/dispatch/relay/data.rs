@@ -1,0 +1,119 @@
+//! One try at a relayed data command: read-through, the guard, the call, and TTLs after it.
+
+use smallvec::SmallVec;
+
+use crate::dispatch::catalogue;
+use crate::dispatch::confine::{Call, Origin};
+use crate::dispatch::guard::{self, Write};
+use crate::error::{Error, Result};
+use crate::host::{self, Arg, CallFlags, Ctx, KeyAccess, Reply, Str};
+use crate::rewrite::{Expiry, KeyUse, Keys, TtlEdit, find_keys, ttl_edit};
+use crate::shadow::readthrough;
+use crate::usage::{self, Touch, expiry};
+
+pub const MIGRATING: Error = Error::fixed("TRYAGAIN the slot of these keys is being migrated");
+
+/// A production key that shows through the argument at this position.
+struct Shown {
+    index: usize,
+    written: bool,
+    production: Str,
+}
+
+/// Never blocks: a command that would wait replies nil.
+pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>> {
+    let Call { spec, space, login, origin } = call;
+    let keys =
+        if spec.rule.kind == crate::rewrite::Kind::Data { find_keys(spec, args) } else { Keys::default() };
+    let shown = if guard::reads_through(args, &keys, space) {
+        showing_through(ctx, call, args, &keys)
+    } else {
+        Vec::new()
+    };
+
+    // The server's own check cannot be used on `SORT`, which it refuses without `~*`, nor with
+    // production keys in the place of the caller's.
+    let mut flags = CallFlags::REPLICATE | CallFlags::CLIENT_PROTOCOL;
+    if keys.any(KeyUse::PATTERN) || !shown.is_empty() {
+        authorize(call, args, &keys, &shown)?;
+    } else if !login.vouched_for && !matches!(origin, Origin::Script(_)) {
+        flags |= CallFlags::AS_USER;
+    }
+
+    let less_than;
+    let mut command: SmallVec<[Arg; 8]> = args.into();
+    shown.iter().filter(|key| !key.written).for_each(|key| command[key.index] = key.production.arg());
+    let copies = || shown.iter().filter(|key| key.written);
+    let write = (guard::applies(spec, space) || copies().next().is_some())
+        .then(|| Write::inspect(&*command, &keys, call, ctx.database()));
+    let mut write = write.transpose()?;
+    let policy = write.as_ref().and_then(|_| space.ttl_policy());
+    if let Some(write) = &mut write {
+        for key in copies() {
+            write.need.grows = true;
+            write.need.bytes += usage::measure(ctx, key.production.arg()).unwrap_or(0);
+        }
+        write.admit(true)?;
+    }
+    for key in copies() {
+        readthrough::copy(ctx, key.production.arg(), args[key.index])?;
+        policy.inspect(|&policy| expiry::enforce(ctx, args[key.index], policy));
+        space.accounts().for_each(|account| account.touch(ctx.database(), args[key.index], Touch::UNKNOWN));
+    }
+    if let Some(TtlEdit::NxToLt(positions)) =
+        policy.map(|policy| ttl_edit(spec, args, policy, host::now_ms()))
+    {
+        less_than = Str::new(b"LT");
+        positions.into_iter().for_each(|index| command[index] = less_than.arg());
+    }
+
+    let reply = ctx.call_with(&spec.word, flags, &command[1..]);
+    if reply.denied() {
+        return if host::knows_callers() { Ok(reply) } else { Err(login.denial(spec)) };
+    } else if reply.misrouted() {
+        return Err(MIGRATING);
+    }
+    if let Some(write) = write {
+        write.charge(args);
+        // With no maximum, a tenant may lift the default TTL.
+        if let Some(policy) =
+            policy.filter(|policy| policy.max.is_some() || spec.rule.expiry != Expiry::Persist)
+        {
+            for target in &write.targets {
+                Ctx::on_database(target.db).inspect(|&ctx| expiry::enforce(ctx, args[target.index], policy));
+            }
+        }
+    }
+    Ok(reply)
+}
+
+fn showing_through(ctx: Ctx, call: &Call, args: &[Arg], keys: &Keys) -> Vec<Shown> {
+    // `PFCOUNT` writes its key and still runs on a replica, where nothing can be copied.
+    let can_copy = !ctx.state().contains(host::State::READ_ONLY);
+    let mut copied = foldhash::HashSet::default();
+    let shown = keys.keys().filter_map(|(index, usage)| {
+        let production = readthrough::showing_through(ctx, &call.space.prefix, args[index])?;
+        let written = usage.is_written() && can_copy;
+        (!written || copied.insert(args[index].bytes())).then_some(Shown { index, written, production })
+    });
+    shown.collect()
+}
+
+fn authorize(call: &Call, args: &[Arg], keys: &Keys, shown: &[Shown]) -> Result<()> {
+    let Call { spec, login, .. } = call;
+    login.check_command(spec, catalogue::current().native_name(spec).arg(), args)?;
+    let patterns = keys.all().filter(|(_, usage)| usage.contains(KeyUse::PATTERN)).map(|(index, _)| {
+        let pattern = args[index].bytes();
+        let star = memchr::memchr(b'*', pattern).unwrap_or(pattern.len());
+        let field = memchr::memmem::find(&pattern[star..], b"->").map_or(pattern.len(), |arrow| star + arrow);
+        Str::new(&pattern[..field])
+    });
+    // Reading production is what a shadow login is given read-through for. Anyone else needs the right to.
+    let production = shown.iter().filter(|_| !login.is_shadow()).map(|key| key.production.arg().hold());
+    let mut also_read = patterns.chain(production);
+    if login.may(|user| also_read.all(|key| user.may_access(key.arg(), KeyAccess::Read))) {
+        Ok(())
+    } else {
+        Err(login.denial(spec))
+    }
+}

@@ -1,0 +1,152 @@
+//! Making a client wait: for keys, or for work of ours.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_int, c_void};
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use redis_module::raw;
+
+use super::entry::{ERR, INTERNAL_ERROR, OK, guarded};
+use super::{Arg, Ctx, Global};
+
+type Argv = *mut *mut raw::RedisModuleString;
+
+/// A command that waits for keys.
+pub trait Waiter: 'static {
+    /// `key` may have data. Replies and returns true, or returns false to go on waiting.
+    fn try_serve(&self, ctx: Ctx, key: Arg) -> bool;
+    fn time_out(&self, ctx: Ctx);
+}
+
+extern "C" fn free<T>(_ctx: *mut raw::RedisModuleCtx, data: *mut c_void) {
+    // SAFETY: `data` is the box that was handed to the server, which frees it once.
+    guarded(|| drop(unsafe { Box::from_raw(data.cast::<T>()) }));
+}
+
+extern "C" fn on_ready<W: Waiter>(raw: *mut raw::RedisModuleCtx, _argv: Argv, _argc: c_int) -> c_int {
+    // SAFETY: the private data is the box of `wait_for_keys`; all three live until we return.
+    let (ctx, waiter, key) = unsafe {
+        (
+            Ctx::from_raw(raw),
+            &*api!(RedisModule_GetBlockedClientPrivateData)(raw).cast::<W>(),
+            Arg::from_raw(api!(RedisModule_GetBlockedClientReadyKey)(raw)),
+        )
+    };
+    match guarded(|| waiter.try_serve(ctx, key)) {
+        Some(false) => return ERR,
+        Some(true) => {}
+        None => ctx.reply_error(INTERNAL_ERROR.line().as_bytes()),
+    }
+    OK
+}
+
+extern "C" fn on_timeout<W: Waiter>(raw: *mut raw::RedisModuleCtx, _argv: Argv, _argc: c_int) -> c_int {
+    // SAFETY: as in `on_ready`.
+    let (ctx, waiter) =
+        unsafe { (Ctx::from_raw(raw), &*api!(RedisModule_GetBlockedClientPrivateData)(raw).cast::<W>()) };
+    guarded(|| waiter.time_out(ctx));
+    OK
+}
+
+type Answer = Box<dyn Fn(Ctx)>;
+
+/// For each parked client, by its handle: whether it has gone.
+static GONE: Global<RefCell<HashMap<usize, Rc<Cell<bool>>>>> = Global::new();
+
+/// A client that waits for the module. Dropped unanswered, it gets an error.
+pub struct Parked {
+    handle: *mut raw::RedisModuleBlockedClient,
+    gone: Rc<Cell<bool>>,
+    answer: Option<Answer>,
+}
+
+extern "C" fn on_answer(raw: *mut raw::RedisModuleCtx, _argv: Argv, _argc: c_int) -> c_int {
+    // SAFETY: the private data is the box of `Parked::drop`; both live until we return.
+    let (ctx, answer) = unsafe {
+        (Ctx::from_raw(raw), &*api!(RedisModule_GetBlockedClientPrivateData)(raw).cast::<Answer>())
+    };
+    guarded(|| answer(ctx));
+    OK
+}
+
+extern "C" fn on_disconnect(_ctx: *mut raw::RedisModuleCtx, handle: *mut raw::RedisModuleBlockedClient) {
+    guarded(|| GONE.get().borrow().get(&handle.addr()).map(|gone| gone.set(true)));
+}
+
+impl Ctx<'_> {
+    /// Blocks the client on `keys`; a timeout of 0 is none. With `wake_on_delete`, the removal of
+    /// a key counts as a change too. The client must be one that can wait.
+    pub fn wait_for_keys<W: Waiter>(self, keys: &[Arg], timeout_ms: i64, wake_on_delete: bool, waiter: W) {
+        let data = Box::into_raw(Box::new(waiter)).cast();
+        let (list, count) = (keys.as_ptr().cast_mut().cast(), keys.len() as c_int);
+        let (ready, timeout, release) = (on_ready::<W>, on_timeout::<W>, free::<W>);
+        // SAFETY: the server takes its own references to the keys, and frees `data` through `free`.
+        unsafe {
+            match raw::RedisModule_BlockClientOnKeysWithFlags {
+                Some(block) if wake_on_delete => block(
+                    self.raw(),
+                    Some(ready),
+                    Some(timeout),
+                    Some(release),
+                    timeout_ms,
+                    list,
+                    count,
+                    data,
+                    raw::REDISMODULE_BLOCK_UNBLOCK_DELETED as c_int,
+                ),
+                // Redis 7.0 lacks the flag, and wakes the waiters of a deleted stream anyway.
+                _ => api!(RedisModule_BlockClientOnKeys)(
+                    self.raw(),
+                    Some(ready),
+                    Some(timeout),
+                    Some(release),
+                    timeout_ms,
+                    list,
+                    count,
+                    data,
+                ),
+            };
+        }
+    }
+
+    /// Blocks the client until it is answered. The client must be one that can wait.
+    pub fn park(self) -> Parked {
+        // SAFETY: a live context. The handle stays valid until we unblock it, even if the client goes.
+        let handle = unsafe {
+            let handle =
+                api!(RedisModule_BlockClient)(self.raw(), Some(on_answer), None, Some(free::<Answer>), 0);
+            api!(RedisModule_SetDisconnectCallback)(handle, Some(on_disconnect));
+            handle
+        };
+        let gone = Rc::new(Cell::new(false));
+        GONE.get().borrow_mut().insert(handle.addr(), gone.clone());
+        Parked { handle, gone, answer: None }
+    }
+}
+
+impl Parked {
+    pub fn is_gone(&self) -> bool {
+        self.gone.get()
+    }
+
+    /// Lets the client go on, after `answer` has replied to it.
+    ///
+    /// A thread-safe context would do without the closure, but making one leaves the client's id
+    /// on a pooled fake client, which the filter would then take for that connection.
+    pub fn answer(mut self, answer: impl Fn(Ctx) + 'static) {
+        self.answer = Some(Box::new(answer));
+    }
+}
+
+impl Drop for Parked {
+    fn drop(&mut self) {
+        GONE.get().borrow_mut().remove(&self.handle.addr());
+        let answer: Answer = self
+            .answer
+            .take()
+            .unwrap_or_else(|| Box::new(|ctx| ctx.reply_error(INTERNAL_ERROR.line().as_bytes())));
+        // SAFETY: the handle is unblocked once, and the server frees the box through `free`.
+        unsafe { api!(RedisModule_UnblockClient)(self.handle, Box::into_raw(Box::new(answer)).cast()) };
+    }
+}

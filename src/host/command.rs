@@ -1,0 +1,133 @@
+//! Registering commands and subcommands.
+
+use std::ffi::c_int;
+
+use redis_module::raw;
+
+use super::entry::{INTERNAL_ERROR, OK, guarded};
+use super::server::c_line;
+use super::{Arg, Ctx, Metadata};
+use crate::error::{Result, error};
+
+pub trait Handler {
+    /// Replies, blocks the client, or returns the error to reply with.
+    fn run(ctx: Ctx, args: &[Arg]) -> Result<()>;
+
+    /// Reports the position of each key, and whether it is written, for a command flagged
+    /// `getkeys-api`. May run on an I/O thread, so it must not touch any `Global`.
+    fn keys(_ctx: Ctx, _args: &[Arg], _report: &mut dyn FnMut(usize, bool)) {}
+}
+
+/// A registered command that holds subcommands.
+pub struct Command(*mut raw::RedisModuleCommand, String);
+
+extern "C" fn enter<H: Handler>(
+    raw: *mut raw::RedisModuleCtx,
+    argv: *mut *mut raw::RedisModuleString,
+    argc: c_int,
+) -> c_int {
+    // SAFETY: the context and the arguments live until we return.
+    let (ctx, args, wants_keys) = unsafe {
+        (Ctx::from_raw(raw), Arg::slice(argv, argc), api!(RedisModule_IsKeysPositionRequest)(raw) != 0)
+    };
+    if wants_keys {
+        guarded(|| {
+            H::keys(ctx, args, &mut |index, written| {
+                assert!(index < args.len());
+                // SAFETY: the context of a request for keys, and a position within the arguments.
+                unsafe {
+                    api!(RedisModule_KeyAtPosWithFlags)(
+                        raw,
+                        index as c_int,
+                        super::metadata::key_flags(true, written),
+                    )
+                }
+            })
+        });
+    } else if let Err(error) = guarded(|| H::run(ctx, args)).unwrap_or(Err(INTERNAL_ERROR)) {
+        ctx.reply_error(error.line().as_bytes());
+    }
+    OK
+}
+
+impl Ctx<'_> {
+    pub fn create_command<H: Handler>(self, name: &str, metadata: &Metadata) -> Result<()> {
+        self.create(name, Some(enter::<H>), metadata).map(drop)
+    }
+
+    pub fn create_container(self, name: &str, metadata: &Metadata) -> Result<Command> {
+        self.create(name, None, metadata)
+    }
+
+    pub fn create_subcommand<H: Handler>(
+        self,
+        parent: &Command,
+        name: &str,
+        metadata: &Metadata,
+    ) -> Result<()> {
+        let (c_name, flags) = (c_line(name.as_bytes()), c_line(metadata.flags.as_bytes()));
+        // SAFETY: a command of ours, and C strings that the server copies.
+        let status = unsafe {
+            api!(RedisModule_CreateSubcommand)(
+                parent.0,
+                c_name.as_ptr(),
+                Some(enter::<H>),
+                flags.as_ptr(),
+                0,
+                0,
+                0,
+            )
+        };
+        self.describe(status, format!("{}|{name}", parent.1), metadata).map(drop)
+    }
+
+    fn create(self, name: &str, function: raw::RedisModuleCmdFunc, metadata: &Metadata) -> Result<Command> {
+        let (c_name, flags) = (c_line(name.as_bytes()), c_line(metadata.flags.as_bytes()));
+        // SAFETY: a live context, and C strings that the server copies.
+        let status = unsafe {
+            api!(RedisModule_CreateCommand)(self.raw(), c_name.as_ptr(), function, flags.as_ptr(), 0, 0, 0)
+        };
+        self.describe(status, name.to_owned(), metadata)
+    }
+
+    fn describe(self, status: c_int, name: String, metadata: &Metadata) -> Result<Command> {
+        // SAFETY: a live context and a C string; null if the command is not ours.
+        let command = unsafe { api!(RedisModule_GetCommand)(self.raw(), c_line(name.as_bytes()).as_ptr()) };
+        // SAFETY: the command was just created by this module.
+        if status == OK && !command.is_null() && unsafe { metadata.apply(command) } {
+            Ok(Command(command, name))
+        } else {
+            Err(error!("ERR the server did not accept the command {name}"))
+        }
+    }
+
+    /// The positions of the keys of any command that the server knows, and whether each is written.
+    pub fn keys_of(self, command: &[Arg], report: &mut dyn FnMut(usize, bool)) {
+        let (mut count, mut flags) = (0, std::ptr::null_mut());
+        if command.is_empty() {
+            return;
+        }
+        // SAFETY: the server only reads the arguments, and returns null or two arrays of `count`
+        // numbers that are ours to free.
+        unsafe {
+            let positions = api!(RedisModule_GetCommandKeysWithFlags)(
+                self.raw(),
+                command.as_ptr().cast_mut().cast(),
+                command.len() as c_int,
+                &mut count,
+                &mut flags,
+            );
+            if positions.is_null() {
+                return;
+            }
+            for key in 0..count as usize {
+                report(
+                    *positions.add(key) as usize,
+                    *flags.add(key) as u32 & raw::REDISMODULE_CMD_KEY_RO == 0,
+                );
+            }
+            api!(RedisModule_Free)(positions.cast());
+            api!(RedisModule_Free)(flags.cast());
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The command filter: sees every command before the server looks it up, and may rewrite it.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use redis_module::raw;
+
+use super::entry::guarded;
+use super::{Arg, Ctx, Str};
+
+/// Set for the module's own calls. The server's `NOSELF` flag would not do: it also hides the
+/// calls of a script that we run.
+static SKIP_NEXT: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn skip_next(skip: bool) {
+    SKIP_NEXT.store(skip, Relaxed);
+}
+
+pub trait Filter {
+    fn filter(command: &mut Intercepted);
+    /// Called after `filter` panicked, with the command in any state.
+    fn refuse(command: &mut Intercepted);
+}
+
+/// A command on its way into the server.
+pub struct Intercepted(*mut raw::RedisModuleCommandFilterCtx);
+
+impl Ctx<'_> {
+    pub fn install_filter<F: Filter>(self) {
+        extern "C" fn enter<F: Filter>(raw: *mut raw::RedisModuleCommandFilterCtx) {
+            if SKIP_NEXT.load(Relaxed) {
+                return skip_next(false);
+            }
+            if guarded(|| F::filter(&mut Intercepted(raw))).is_none() {
+                guarded(|| F::refuse(&mut Intercepted(raw)));
+            }
+        }
+        // SAFETY: a live context; the server drops the filter when the module goes.
+        unsafe { api!(RedisModule_RegisterCommandFilter)(self.raw(), Some(enter::<F>), 0) };
+    }
+}
+
+impl Intercepted {
+    /// The calling client; `None` on Redis 7.0.
+    #[inline]
+    pub fn client_id(&self) -> Option<u64> {
+        // SAFETY: a live filter context.
+        unsafe { { raw::RedisModule_CommandFilterGetClientId }.map(|get| get(self.0)) }
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        // SAFETY: a live filter context.
+        unsafe { api!(RedisModule_CommandFilterArgsCount)(self.0) as usize }
+    }
+
+    #[inline]
+    pub fn arg(&self, index: usize) -> Arg<'_> {
+        // SAFETY: a live filter context; null past the end. The string stays until an edit, which
+        // needs `&mut self`.
+        unsafe {
+            let arg = api!(RedisModule_CommandFilterArgGet)(self.0, index as c_int);
+            assert!(!arg.is_null(), "no such argument");
+            Arg::from_raw(arg)
+        }
+    }
+
+    #[inline]
+    pub fn replace(&mut self, index: usize, value: Str) {
+        // SAFETY: the server checks the index and takes over our reference.
+        let status =
+            unsafe { api!(RedisModule_CommandFilterArgReplace)(self.0, index as c_int, value.into_raw()) };
+        assert_eq!(status, super::entry::OK, "no such argument");
+    }
+
+    #[inline]
+    pub fn insert(&mut self, index: usize, value: Str) {
+        // SAFETY: the server checks the index and takes over our reference.
+        let status =
+            unsafe { api!(RedisModule_CommandFilterArgInsert)(self.0, index as c_int, value.into_raw()) };
+        assert_eq!(status, super::entry::OK, "no such position");
+    }
+
+    #[inline]
+    pub fn remove(&mut self, index: usize) {
+        assert!(self.count() > 1, "a command keeps its name");
+        // SAFETY: the server checks the index.
+        unsafe { api!(RedisModule_CommandFilterArgDelete)(self.0, index as c_int) };
+    }
+}

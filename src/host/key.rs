@@ -1,0 +1,104 @@
+//! Direct access to a key, for the few things that are too slow as commands.
+
+use std::ffi::c_int;
+
+use redis_module::raw;
+
+use super::{Arg, Ctx, Str, knows_callers};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyType {
+    String,
+    List,
+    Hash,
+    SortedSet,
+    Stream,
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub struct KeyState {
+    pub kind: KeyType,
+    /// Bytes of a string, or elements of a collection.
+    pub len: u64,
+    /// Unix time in milliseconds at which the key expires.
+    pub deadline: Option<i64>,
+}
+
+struct OpenKey(*mut raw::RedisModuleKey);
+
+impl Drop for OpenKey {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: opened by `Ctx::open`, whose context is still alive.
+        unsafe { api!(RedisModule_CloseKey)(self.0) }
+    }
+}
+
+impl Ctx<'_> {
+    #[inline]
+    fn open(self, key: Arg, mode: u32) -> Option<OpenKey> {
+        // SAFETY: a live context and string. The handle never leaves the method that asked for it.
+        let handle = unsafe { api!(RedisModule_OpenKey)(self.raw(), key.raw(), mode as c_int) };
+        (!handle.is_null()).then(|| OpenKey(handle))
+    }
+
+    /// Looks at a key without touching, counting or (from 7.2 on) expiring it.
+    #[inline]
+    pub fn peek(self, key: Arg) -> Option<KeyState> {
+        let quietly = if knows_callers() {
+            raw::REDISMODULE_OPEN_KEY_NOEFFECTS
+        } else {
+            raw::REDISMODULE_OPEN_KEY_NOTOUCH
+        };
+        let key = self.open(key, raw::REDISMODULE_READ | quietly)?;
+        // SAFETY: an open key.
+        let (kind, len, deadline) = unsafe {
+            (
+                api!(RedisModule_KeyType)(key.0),
+                api!(RedisModule_ValueLength)(key.0),
+                api!(RedisModule_GetAbsExpire)(key.0),
+            )
+        };
+        let kind = match kind as isize {
+            raw::REDISMODULE_KEYTYPE_STRING => KeyType::String,
+            raw::REDISMODULE_KEYTYPE_LIST => KeyType::List,
+            raw::REDISMODULE_KEYTYPE_HASH => KeyType::Hash,
+            raw::REDISMODULE_KEYTYPE_ZSET => KeyType::SortedSet,
+            raw::REDISMODULE_KEYTYPE_STREAM => KeyType::Stream,
+            _ => KeyType::Other,
+        };
+        Some(KeyState { kind, len: len as u64, deadline: (deadline >= 0).then_some(deadline) })
+    }
+
+    /// Sets the deadline of a key, on replicas and in the AOF too. Not while the server is paused.
+    pub fn expire_at(self, key: Arg, deadline: i64) {
+        let Some(open) = self.open(key, raw::REDISMODULE_WRITE) else { return };
+        // SAFETY: a key opened for writing; the server checks that it exists.
+        if unsafe { api!(RedisModule_SetAbsExpire)(open.0, deadline) } == super::entry::OK {
+            self.replicate(c"PEXPIREAT", &[key, Str::from_int(deadline).arg()]);
+        }
+    }
+
+    /// Removes a key as `UNLINK` does, whatever the state of its slot; false if it was gone.
+    /// Not while the server is paused.
+    pub fn unlink(self, key: Arg) -> bool {
+        let Some(open) = self.open(key, raw::REDISMODULE_WRITE) else { return false };
+        // SAFETY: a key opened for writing, and a live context and string.
+        unsafe {
+            if api!(RedisModule_KeyType)(open.0) as isize == raw::REDISMODULE_KEYTYPE_EMPTY {
+                return false;
+            }
+            api!(RedisModule_UnlinkKey)(open.0);
+            drop(open);
+            api!(RedisModule_NotifyKeyspaceEvent)(
+                self.raw(),
+                raw::REDISMODULE_NOTIFY_GENERIC,
+                c"del".as_ptr(),
+                key.raw(),
+            );
+        }
+        self.replicate(c"UNLINK", &[key]);
+        true
+    }
+}

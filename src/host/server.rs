@@ -1,0 +1,87 @@
+//! Facts about the server as a whole, and its log.
+
+use std::ffi::{CStr, CString};
+use std::mem;
+
+use redis_module::raw;
+
+use super::entry::OK;
+
+/// Whether the command filter can tell who is calling, which it can from Redis 7.2 on.
+#[inline]
+pub fn knows_callers() -> bool {
+    // SAFETY: reads a pointer that was set at load.
+    unsafe { raw::RedisModule_CommandFilterGetClientId }.is_some()
+}
+
+/// Whether clients are paused. A write during a pause aborts the server.
+#[inline]
+pub fn is_paused() -> bool {
+    // SAFETY: takes no arguments.
+    unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }
+}
+
+/// Memory in use as a share of `maxmemory`, counted as eviction counts it; 0 with no limit.
+#[inline]
+pub fn memory_ratio() -> f64 {
+    // SAFETY: takes no arguments.
+    f64::from(unsafe { api!(RedisModule_GetUsedMemoryRatio)() })
+}
+
+/// Unix time as of the start of the last command, which costs no system call from 7.2 on.
+#[inline]
+pub fn now_us() -> i64 {
+    // SAFETY: neither function takes arguments.
+    unsafe {
+        match raw::RedisModule_CachedMicroseconds {
+            Some(cached) => cached(),
+            None => api!(RedisModule_Milliseconds)() * 1000,
+        }
+    }
+}
+
+#[inline]
+pub fn now_ms() -> i64 {
+    now_us() / 1000
+}
+
+pub struct ClientInfo {
+    pub database: i32,
+    pub in_transaction: bool,
+    pub address: String,
+}
+
+/// The state of a connection. Costs a system call.
+pub fn client_info(id: u64) -> Option<ClientInfo> {
+    // SAFETY: zeroes are valid for the structure, whose version tells the server how much to
+    // fill; it ends the address with a NUL.
+    unsafe {
+        let mut info = raw::RedisModuleClientInfo { version: 1, ..mem::zeroed() };
+        (api!(RedisModule_GetClientInfoById)((&raw mut info).cast(), id) == OK).then(|| ClientInfo {
+            database: info.db.into(),
+            in_transaction: info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_MULTI) != 0,
+            address: CStr::from_ptr(info.addr.as_ptr()).to_string_lossy().into_owned(),
+        })
+    }
+}
+
+pub fn log_notice(message: &str) {
+    log(c"notice", message);
+}
+
+pub fn log_warning(message: &str) {
+    log(c"warning", message);
+}
+
+fn log(level: &CStr, message: &str) {
+    let line = c_line(message.as_bytes());
+    // SAFETY: the format is ours, so a `%` in the message stays text. No context is needed.
+    unsafe { api!(RedisModule_Log)(std::ptr::null_mut(), level.as_ptr(), c"ns: %s".as_ptr(), line.as_ptr()) }
+}
+
+/// Text as one C line: what would end it early becomes a space.
+pub(super) fn c_line(text: &[u8]) -> CString {
+    let mut line = Vec::with_capacity(text.len() + 1);
+    line.extend(text.iter().map(|&byte| if matches!(byte, 0 | b'\r' | b'\n') { b' ' } else { byte }));
+    CString::new(line).expect("NUL bytes were replaced")
+}

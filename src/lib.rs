@@ -1,0 +1,63 @@
+//! A Redis and Valkey module that keeps tenants and load tests in namespaces of their own.
+//!
+//! This file only wires the parts together. `docs/architecture.md` is the map.
+
+mod cluster;
+mod commands;
+mod dispatch;
+mod error;
+mod host;
+mod keyspace;
+mod metrics;
+mod namespace;
+mod rewrite;
+mod settings;
+mod shadow;
+mod tasks;
+mod tenants;
+mod usage;
+
+#[cfg(fuzzing)]
+pub use {rewrite::fixture, tenants::parse_registry};
+
+use error::{Error, Result};
+use host::{Ctx, Event};
+
+host::entry::export!(load, unload);
+
+fn load(ctx: Ctx) -> Result<()> {
+    settings::load(ctx)?;
+    tenants::load()?;
+    shadow::load();
+    dispatch::load(ctx)?;
+    ctx.provide_info::<metrics::Metrics>();
+    ctx.listen_to_server(on_server_event);
+    if cluster::in_cluster() {
+        cluster::listen(ctx);
+    }
+    Ok(())
+}
+
+fn unload() -> Result<()> {
+    if cluster::in_cluster() {
+        return Err(Error::fixed(
+            "ERR the server would keep calling it for cluster messages; restart the node without it",
+        ));
+    }
+    dispatch::check_unload()?;
+    tenants::unload();
+    Ok(())
+}
+
+fn on_server_event(event: Event) {
+    if matches!(event, Event::Swapped(..) | Event::LoadingStarted) {
+        keyspace::databases_changed();
+    }
+    usage::on_server_event(&event);
+    dispatch::on_server_event(&event);
+    tenants::on_server_event(&event);
+    shadow::on_server_event(&event);
+    if matches!(event, Event::Tick) {
+        tasks::tick();
+    }
+}

@@ -1,0 +1,61 @@
+//! `INFO ns` and `INFO ns_tenants`.
+
+use std::fmt::Write;
+
+use crate::host::{Info, InfoSource};
+use crate::{dispatch, shadow, tasks, tenants, usage};
+
+pub struct Metrics;
+
+impl InfoSource for Metrics {
+    fn describe(info: &Info) {
+        if info.section(c"") {
+            counters(info);
+        }
+        if info.section(c"tenants") {
+            tenants::tenants().for_each(|tenant| tenant_line(info, &tenant));
+        }
+    }
+}
+
+fn counters(info: &Info) {
+    info.field("version", env!("CARGO_PKG_VERSION"));
+    info.field("path", if crate::host::knows_callers() { "filter" } else { "relay" });
+    info.field("layout_ok", u8::from(tenants::check_layout().is_ok()));
+    info.field("tenants", tenants::tenants().count());
+    info.field("jobs", tasks::job_count());
+    let counters = dispatch::counters();
+    info.field("commands_in_place", counters.in_place.get());
+    info.field("commands_relayed", counters.relayed.get());
+    info.field("commands_refused", counters.refused.get());
+    let status = shadow::Status::here();
+    info.field("shadow_state", status.state());
+    info.field("shadow_paused", u8::from(status.paused));
+    info.field("shadow_at_watermark", u8::from(status.at_watermark));
+    info.field("shadow_used_percent", status.used_percent);
+    for (name, figure) in status.figures() {
+        info.field(&format!("shadow_{name}"), figure);
+    }
+}
+
+/// An id holds nothing that has a meaning in INFO, and the tenant's free-text name is left out.
+fn tenant_line(info: &Info, tenant: &tenants::Record) {
+    let Some(usage::Books { live, shadow }) = usage::books(tenant.id.as_bytes()) else { return };
+    // On Redis 7.0 a count takes a walk over all connections, which is too much for each tenant.
+    let clients =
+        crate::host::knows_callers().then(|| ("clients", tenants::client_count(tenant.id.as_bytes())));
+    let figures = [
+        ("keys", live.keys()),
+        ("memory", live.memory()),
+        ("commands", live.commands.get()),
+        ("rejected", live.rejected.get()),
+        ("shadow_keys", shadow.keys()),
+        ("shadow_memory", shadow.memory()),
+        ("suspended", tenant.suspended.value.into()),
+    ];
+    let mut line = String::new();
+    for (name, figure) in figures.into_iter().chain(clients).chain(live.limits().fields()) {
+        _ = write!(line, "{name}={figure},");
+    }
+    info.field(&format!("tenant_{}", tenant.id), line.trim_end_matches(','));
+}

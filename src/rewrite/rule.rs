@@ -1,0 +1,157 @@
+//! What the module must know about a command beyond its key specifications.
+
+use super::spec::KeySpec;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rule {
+    pub kind: Kind,
+    pub keys: KeyRule,
+    pub reply: Shape,
+    pub wait: Option<Wait>,
+    pub expiry: Expiry,
+    pub growth: Growth,
+    pub effect: Option<Effect>,
+    /// It acts on the connection, so no relay can run it in the client's place.
+    pub binds_connection: bool,
+}
+
+/// What becomes of the command in a namespace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Refused,
+    /// Touches nothing outside the connection, and runs as it is.
+    Harmless,
+    Data,
+    Script,
+    Publish,
+    Subscribe,
+    Unsubscribe,
+    /// The module replies in the server's place.
+    Answer(Answer),
+    /// `NS.AS`.
+    As,
+    /// `NS.SHADOW`.
+    Shadow,
+    /// `NS.TENANT` and its kin.
+    Admin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Keys,
+    Scan,
+    DbSize,
+    RandomKey,
+    FlushDb,
+    FlushAll,
+    Channels,
+    Subscribers,
+    Patterns,
+    Info,
+    ClientList,
+    ConfigGet,
+    WhoAmI,
+    Usage,
+}
+
+impl Answer {
+    pub fn has_twin(self) -> bool {
+        !self.is_own() && !matches!(self, Self::Info | Self::ClientList | Self::ConfigGet)
+    }
+
+    /// Whether the command exists only as `NS.<name>`.
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::WhoAmI | Self::Usage)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum KeyRule {
+    /// The server's specifications are right.
+    #[default]
+    Declared,
+    /// They miss keys, and these are right.
+    Instead(&'static [KeySpec]),
+    Sort,
+    /// `GEORADIUS` and `GEORADIUSBYMEMBER`, whose options start at this position.
+    GeoRadius(usize),
+    /// `XREAD` and `XREADGROUP`.
+    Streams,
+}
+
+/// Where a reply names keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Shape {
+    #[default]
+    Nowhere,
+    /// First in an array.
+    Popped,
+    /// First in each pair, or as the keys of a map; and in errors.
+    Streams,
+    InErrors,
+}
+
+/// Where a blocking command has its timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    FirstArgument,
+    LastArgument,
+    BlockOption,
+}
+
+/// What a write does to the TTL of its keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Expiry {
+    /// It may drop, bring or change one, so the result has to be looked at.
+    #[default]
+    Unknown,
+    Kept,
+    /// `SET`.
+    InOptions,
+    /// `SETEX` and `PSETEX`, with the milliseconds in their unit.
+    BeforeValue(i64),
+    /// `EXPIRE` and its kin.
+    Expire,
+    Persist,
+}
+
+/// How much memory a write may take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Growth {
+    /// About as much as its arguments.
+    #[default]
+    Arguments,
+    /// The same, and the old string goes.
+    Replacement,
+    SetBit,
+    SetRange,
+    BitField,
+    /// As much as the keys that it reads.
+    From(Sources),
+    /// No telling before it has run.
+    Opaque,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sources {
+    All,
+    First,
+    Smallest,
+    Largest,
+}
+
+/// Commands that the filter must notice, whoever sends them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Auth,
+    Hello,
+    Reset,
+    Multi,
+    Exec,
+    Discard,
+    Select,
+    ConfigSet,
+    Echo,
+    ScriptLoad,
+}

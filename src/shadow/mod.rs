@@ -1,0 +1,83 @@
+//! Load tests on the production server: test data that expires, stays within a budget, and never
+//! changes a production key.
+
+mod commands;
+pub mod readthrough;
+mod status;
+mod watermark;
+
+use std::cell::Cell;
+
+pub use commands::SUBCOMMANDS;
+pub use status::Status;
+
+use crate::error::{Error, Result, error, quoted};
+use crate::host::{Event, Global};
+use crate::usage::{self, Need};
+use crate::{cluster, tenants};
+
+const PAUSED: Error = Error::fixed("ERR shadow writes are paused; NS.LOADTEST RESUME lets them go on");
+const OVER_BUDGET: Error =
+    Error::fixed("OOM shadow data has used up ns.shadow-maxmemory; run NS.LOADTEST PURGE, or raise it");
+
+#[derive(Default)]
+struct Counters {
+    writes: Cell<u64>,
+    refused: Cell<u64>,
+    copies: Cell<u64>,
+}
+
+static COUNTERS: Global<Counters> = Global::new();
+
+pub fn load() {
+    cluster::serve::<commands::Purge>();
+    cluster::serve::<status::AskStatus>();
+    watermark::refresh_limit();
+}
+
+pub fn on_server_event(event: &Event) {
+    match event {
+        Event::Tick => watermark::tick(),
+        Event::Configured(b"maxmemory" | b"ns.shadow-watermark") => watermark::refresh_limit(),
+        _ => {}
+    }
+}
+
+/// The verdict on a write, or on a whole transaction. `peak` is the most memory that it may take.
+#[inline]
+pub fn admit(need: Need, peak: u64) -> Result<()> {
+    let verdict = match need.grows {
+        _ if tenants::shadow_is_paused() => Err(PAUSED),
+        false => Ok(()),
+        true if !usage::shadow_total().has_room(need.bytes) => Err(OVER_BUDGET),
+        true => watermark::admit(peak),
+    };
+    verdict.or_else(refuse)
+}
+
+/// The verdict on a write in a script or transaction that was let in.
+#[inline]
+pub fn admit_further(need: Need, peak: u64) -> Result<()> {
+    if need.grows { watermark::admit_further(peak).or_else(refuse) } else { Ok(()) }
+}
+
+/// A key without a TTL under the shadow prefix is some application's own.
+#[cold]
+pub fn refuse_foreign(key: &[u8]) -> Result<()> {
+    refuse(error!(
+        "NOPERM {} has no TTL, so it is not test data; choose another ns.shadow-prefix",
+        quoted(key)
+    ))
+}
+
+fn refuse(error: Error) -> Result<()> {
+    COUNTERS.get().refused.update(|count| count + 1);
+    Err(error)
+}
+
+/// Counts a write that is going ahead.
+#[inline]
+pub fn charge(at_most: u64) {
+    COUNTERS.get().writes.update(|count| count + 1);
+    watermark::charge(at_most);
+}

@@ -1,0 +1,46 @@
+//! Commands whose reply comes from a task.
+
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Instant;
+
+use super::{EXECUTOR, SLICE, Task, poll, run_in};
+use crate::error::{Error, Result};
+use crate::host::{Ctx, State, Value};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnDisconnect {
+    Cancel,
+    Finish,
+}
+
+/// Runs the first slice at once, which is all that small work needs, and blocks the client for
+/// the rest. In a transaction or a script, runs it all in one piece.
+pub fn reply_when_done(
+    ctx: Ctx,
+    on_disconnect: OnDisconnect,
+    work: impl Future<Output = Result<Value>> + 'static,
+) -> Result<()> {
+    let mut work: Task<Result<Value>> = Box::pin(work);
+    let can_wait = !ctx.state().intersects(State::CANNOT_WAIT);
+    match poll(&mut work, can_wait.then(|| Instant::now() + SLICE)) {
+        Poll::Ready(outcome) => return outcome.map(|value| ctx.reply(&value)),
+        Poll::Pending if !can_wait => {
+            return Err(Error::fixed(
+                "ERR this command has to wait; send it outside transactions and scripts",
+            ));
+        }
+        Poll::Pending => {}
+    }
+    let client = ctx.park();
+    let task = async move {
+        let cancelled = || on_disconnect == OnDisconnect::Cancel && client.is_gone();
+        let outcome =
+            poll_fn(|cx| if cancelled() { Poll::Ready(Ok(Value::Nil)) } else { work.as_mut().poll(cx) })
+                .await;
+        client.answer(move |ctx| ctx.reply_outcome(&outcome));
+    };
+    EXECUTOR.get().tasks.borrow_mut().push_back(Box::pin(task));
+    run_in(SLICE);
+    Ok(())
+}

@@ -1,0 +1,197 @@
+//! Projecting the registry into ACL users.
+//!
+//! `ACL SAVE` and `CONFIG REWRITE` write these users out, and `ACL LOAD` or a restart brings old
+//! ones back. Two marks let the registry win. Each user of ours has a password hash that no
+//! password has. And one disabled user, the canary, gets a new hash with every change, so an ACL
+//! whose canary is not the current one is from another time.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::record::Record;
+use super::registry;
+use super::secret::Hash;
+use crate::error::Result;
+use crate::host::{self, Ctx, Global, Str, User};
+use crate::namespace::{ALERT_CHANNEL, Prefix, Role};
+use crate::rewrite::Catalogue;
+use crate::{settings, tasks};
+
+const CANARY: &[u8] = b"ns:registry";
+
+/// Patterns of `PSUBSCRIBE` that one login can have in its ACL, and the length of each.
+const MOST_PATTERNS: usize = 1024;
+const LONGEST_PATTERN: usize = 512;
+
+#[derive(Default)]
+struct Projection {
+    command_rules: RefCell<Rc<[Str]>>,
+    /// Names whose ACL user may differ from the registry.
+    stale: RefCell<BTreeSet<Vec<u8>>>,
+    working: Cell<bool>,
+    canary: RefCell<Option<String>>,
+    patterns: RefCell<HashMap<String, BTreeSet<Vec<u8>>>>,
+}
+
+static PROJECTION: Global<Projection> = Global::new();
+
+/// Takes the commands that a login may run, anew when modules or `ns.module-commands` change.
+pub fn learn_commands(catalogue: &Catalogue) {
+    let rules: Vec<Str> =
+        super::grants::command_rules(catalogue).iter().map(|rule| Str::new(rule.as_bytes())).collect();
+    let old = PROJECTION.get().command_rules.replace(rules.into());
+    if !old.iter().map(Str::bytes).eq(PROJECTION.get().command_rules.borrow().iter().map(Str::bytes)) {
+        registry::all().iter().for_each(|record| mark_stale(&record.id));
+    }
+}
+
+pub fn mark_stale(id: &str) {
+    PROJECTION.get().stale.borrow_mut().insert(id.into());
+}
+
+fn rules_hold(user: &[u8], rule: &str) -> Option<bool> {
+    User::with(Str::new(user).arg(), |user| memchr::memmem::find(&user.rules(), rule.as_bytes()).is_some())
+}
+
+/// Whether the ACL user of that name was made from a registry.
+pub fn is_projected(name: &[u8]) -> bool {
+    rules_hold(name, &Hash::default().acl_rule()) == Some(true)
+}
+
+fn check_canary() {
+    let projection = PROJECTION.get();
+    let is_current = match &*projection.canary.borrow() {
+        Some(rule) => rules_hold(CANARY, rule) == Some(true),
+        None => !User::exists(CANARY),
+    };
+    if is_current {
+        return;
+    }
+    let mut names: Vec<Vec<u8>> = registry::all().iter().map(|record| record.id.clone().into()).collect();
+    if let Ok(users) = Ctx::background().call(c"ACL", &[b"USERS"]) {
+        names.extend(users.get().items().map(|user| user.bytes().to_vec()));
+    }
+    projection.stale.borrow_mut().extend(names);
+    renew_canary();
+}
+
+fn renew_canary() {
+    let rule = Hash::of(&fastrand::u128(..).to_le_bytes()).acl_rule();
+    if Ctx::background().call(c"ACL", &[b"SETUSER", CANARY, b"reset", rule.as_bytes()]).is_ok() {
+        PROJECTION.get().canary.replace(Some(rule));
+    }
+}
+
+/// From the cron, not at load: users made that early clash with those of a rewritten config file.
+pub fn tick() {
+    let projection = PROJECTION.get();
+    check_canary();
+    if !projection.stale.borrow().is_empty() && !projection.working.replace(true) {
+        tasks::spawn(async {
+            while !projection.stale.borrow().is_empty() {
+                check_canary();
+                while !tasks::slice_is_over() {
+                    let Some(name) = projection.stale.borrow_mut().pop_first() else { break };
+                    project(&name);
+                }
+                renew_canary();
+                tasks::breathe().await;
+            }
+            projection.working.set(false);
+        });
+    }
+}
+
+pub fn project_now<'a>(ids: impl Iterator<Item = &'a str>) {
+    check_canary();
+    for id in ids {
+        PROJECTION.get().stale.borrow_mut().remove(id.as_bytes());
+        project(id.as_bytes());
+    }
+    renew_canary();
+}
+
+/// Brings one user up to date just before a client logs in as it.
+pub fn prepare_login(record: &Record) {
+    check_canary();
+    let id = record.id.as_bytes();
+    let is_stale = PROJECTION.get().stale.borrow().contains(id);
+    if is_stale || !User::exists(id) {
+        // Taking channels away would close subscribers, perhaps the client whose command this is.
+        report(id, set_user(record, &["resetpass", "resetkeys", "clearselectors", "-@all"]));
+        mark_stale(&record.id);
+    }
+}
+
+fn project(name: &[u8]) {
+    let outcome = match registry::live(name) {
+        Some(record) => set_user(&record, &["reset"]),
+        None if is_projected(name) => {
+            PROJECTION.get().patterns.borrow_mut().remove(&*String::from_utf8_lossy(name));
+            Ctx::background().call(c"ACL", &[b"DELUSER", name]).map(drop)
+        }
+        None => Ok(()),
+    };
+    report(name, outcome);
+}
+
+fn report(name: &[u8], outcome: Result<()>) {
+    if let Err(cause) = outcome {
+        host::log_warning(&format!(
+            "cannot update the ACL user {}: {}",
+            crate::error::quoted(name),
+            cause.reason()
+        ));
+    }
+}
+
+fn prefixes(id: &[u8]) -> Result<Vec<Prefix>> {
+    let layout = settings::layout();
+    Ok(match Role::of(id) {
+        Role::Shadow(None) => vec![layout.shadow().clone()],
+        Role::Shadow(Some(tenant)) => vec![layout.shadow().around(&layout.tenant(tenant)?)],
+        Role::Plain => vec![layout.shadow().around(&layout.tenant(id)?), layout.tenant(id)?],
+    })
+}
+
+fn set_user(record: &Record, clearing: &[&str]) -> Result<()> {
+    let (projection, id) = (PROJECTION.get(), record.id.as_bytes());
+    let mut words: Vec<Vec<u8>> =
+        ["SETUSER", &record.id].iter().chain(clearing).map(|word| word.as_bytes().into()).collect();
+    words.push(if record.may_log_in() { "on" } else { "off" }.into());
+    words.push("sanitize-payload".into());
+    words.extend(record.secrets(host::now_ms()).chain([Hash::default()]).map(|hash| hash.acl_rule().into()));
+    let mut channels: Vec<Vec<u8>> =
+        projection.patterns.borrow().get(&record.id).into_iter().flatten().cloned().collect();
+    for prefix in prefixes(id)? {
+        words.push([b"~", prefix.bytes(), b"*"].concat());
+        channels.push(prefix.pattern(b"*"));
+    }
+    channels.extend((!record.is_tenant()).then(|| ALERT_CHANNEL.into()));
+    words.extend(channels.iter().map(|channel| [b"&", channel.as_slice()].concat()));
+
+    let words: Vec<Str> = words.iter().map(|word| Str::new(word)).collect();
+    let commands = projection.command_rules.borrow().clone();
+    let args = [Str::as_args(&words), Str::as_args(&commands)].concat();
+    Ctx::background().call_with(c"ACL", host::CallFlags::empty(), &args).ok().map(drop)
+}
+
+/// Lets a login of ours subscribe to a pattern that the caller has found to be within its namespace.
+/// The server allows a pattern only if the ACL has that very text.
+pub fn grant_pattern(id: &[u8], pattern: &[u8]) {
+    // The rule must survive being written to a config file and read again.
+    let is_plain = pattern.len() <= LONGEST_PATTERN
+        && pattern.iter().all(|byte| byte.is_ascii_graphic() && !b"\"'\\()".contains(byte));
+    let Some(record) = registry::live(id).filter(|_| is_plain) else { return };
+    let is_new = {
+        let mut patterns = PROJECTION.get().patterns.borrow_mut();
+        let granted = patterns.entry(record.id.clone()).or_default();
+        granted.len() < MOST_PATTERNS && granted.insert(pattern.to_vec())
+    };
+    if is_new {
+        report(id, Ctx::background().call(c"ACL", &[b"SETUSER", id, &[b"&", pattern].concat()]).map(drop));
+    }
+}

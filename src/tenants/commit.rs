@@ -1,0 +1,120 @@
+//! Changing the registry: to the disk first, then to memory, then to the other nodes.
+
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+use super::{acl, gossip, registry, replication, store};
+use crate::cluster::{self, ShardWork};
+use crate::error::{Result, error};
+use crate::host::{Global, Value};
+use crate::namespace::LayoutSettings;
+use crate::settings;
+use crate::tasks::{self, Turn};
+
+static TURN: Global<Turn> = Global::new();
+
+/// A change that is safe on this node.
+pub struct Committed {
+    /// Shards that have not confirmed it. They get it when they are back.
+    missing: Vec<String>,
+}
+
+impl Committed {
+    /// `OK`, if every shard has it.
+    pub fn ok(self) -> Result<Value> {
+        if self.missing.is_empty() {
+            return Ok(Value::ok());
+        }
+        Err(error!("ERR saved, but not in force on shard {} until it is back", self.missing.join(", ")))
+    }
+
+    /// A reply that holds a secret cannot be an error, so it names the missing shards in a field.
+    pub fn reply_with(self, mut fields: Vec<(&'static str, Value)>) -> Value {
+        if !self.missing.is_empty() {
+            fields.push((
+                "unreachable",
+                Value::Array(self.missing.iter().map(|shard| shard.as_str().into()).collect()),
+            ));
+        }
+        Value::Map(fields)
+    }
+}
+
+/// Makes the change that `change` derives from the registry as it then stands, all or nothing.
+pub async fn commit(change: impl FnOnce() -> Result<Vec<Record>>) -> Result<Committed> {
+    cluster::require_leader()?;
+    let turn = TURN.get().take().await;
+    // A pause is how a failover starts, and the replica must not miss what we acknowledge.
+    tasks::until_writable().await?;
+    cluster::require_leader()?;
+    registry::check_layout()?;
+    let records = change()?;
+    store::save(records.clone()).await?;
+    registry::merge(records.clone());
+    drop(turn);
+    acl::project_now(records.iter().map(|record| record.id.as_str()));
+    spread(records).await
+}
+
+/// Makes a change that any node may make, and that must hold even if the disk fails.
+pub async fn commit_anywhere(record: Record) -> Result<Committed> {
+    registry::check_layout()?;
+    let changed = registry::merge(vec![record.clone()]);
+    let saved = store::remember(changed).await;
+    let committed = spread(vec![record]).await?;
+    saved.map_err(|cause| error!("ERR in force until a restart: {}", cause.reason()))?;
+    Ok(committed)
+}
+
+async fn spread(records: Vec<Record>) -> Result<Committed> {
+    replication::send(&records);
+    if !cluster::in_cluster() {
+        return Ok(Committed { missing: Vec::new() });
+    }
+    gossip::push(None, &records);
+    let answers = cluster::ask_every_shard(Spread(Update::of(records))).await;
+    Ok(Committed {
+        missing: answers.map_or_else(|cause| vec![cause.reason().to_owned()], |answers| answers.missing),
+    })
+}
+
+/// Records on their way to another node.
+#[derive(Serialize, Deserialize)]
+pub struct Update {
+    pub layout: LayoutSettings,
+    pub records: Vec<Record>,
+}
+
+impl Update {
+    pub fn of(records: Vec<Record>) -> Self {
+        Self { layout: settings::layout().settings().clone(), records }
+    }
+
+    /// Merges the records at once. The result saves those that were news.
+    pub fn learn(self) -> impl Future<Output = Result<()>> {
+        let news = registry::check_layout().and_then(|()| {
+            let ours = settings::layout().settings();
+            if self.layout == *ours {
+                Ok(registry::merge(self.records))
+            } else {
+                Err(error!("ERR it is set up with {ours}"))
+            }
+        });
+        async move {
+            let news = news?;
+            if news.is_empty() { Ok(()) } else { store::remember(news).await }
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Spread(Update);
+
+impl ShardWork for Spread {
+    const NAME: &'static str = "spread";
+    type Output = ();
+
+    async fn run(self) -> Result<()> {
+        self.0.learn().await
+    }
+}

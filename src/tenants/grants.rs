@@ -1,0 +1,46 @@
+//! The commands in the ACL of a login from the registry.
+//!
+//! It is an allow-list without the native `KEYS`, `SCAN`, `FLUSHDB` and their kin, so that the
+//! user stays harmless on a server without the module.
+
+use crate::rewrite::{Catalogue, Flags, Kind, Spec};
+use crate::{host, settings};
+
+/// Granted whole, less what a namespace does not allow. A saved rule that named a command of ours
+/// would keep a server without the module from starting.
+const CATEGORIES: [&str; 6] = ["read", "write", "connection", "transaction", "scripting", "pubsub"];
+
+pub fn command_rules(catalogue: &Catalogue) -> Vec<String> {
+    let native: Vec<&Spec> =
+        catalogue.commands().iter().filter(|spec| !spec.name.starts_with("ns.")).collect();
+    let leaves = native.iter().flat_map(|spec| spec.leaves());
+    // `COMMAND` is the one container that runs by itself too.
+    let mut rules = vec!["+command".to_owned()];
+    if host::knows_callers() {
+        rules.extend(CATEGORIES.map(|category| format!("+@{category}")));
+        rules.extend(leaves.filter_map(exception));
+    } else {
+        // Plain commands are not rewritten here, so only those without keys are safe.
+        let keyless =
+            |spec: &&Spec| matches!(spec.rule.kind, Kind::Harmless | Kind::Subscribe | Kind::Unsubscribe);
+        rules.extend(leaves.filter(keyless).map(|spec| format!("+{}", spec.name)));
+        rules.extend(native.iter().filter(|spec| spec.has_twin()).map(|spec| format!("+ns.{}", spec.name)));
+        rules.extend(["whoami", "usage", "help", "relay"].map(|name| format!("+ns.{name}")));
+    }
+    // The server lists its commands in no fixed order.
+    rules[1 + if host::knows_callers() { CATEGORIES.len() } else { 0 }..].sort_unstable();
+    rules
+}
+
+/// The rule for a command that the categories get wrong.
+fn exception(spec: &Spec) -> Option<String> {
+    let granted = CATEGORIES.iter().any(|category| spec.in_category(category));
+    let wanted = match spec.rule.kind {
+        Kind::Refused | Kind::Answer(_) => false,
+        _ if spec.flags.contains(Flags::MODULE) => {
+            settings::get().module_commands.borrow().matches(spec.name.as_bytes())
+        }
+        _ => granted || spec.rule.kind == Kind::Harmless,
+    };
+    (granted != wanted).then(|| format!("{}{}", if wanted { '+' } else { '-' }, spec.name))
+}

@@ -1,0 +1,78 @@
+//! The registry of tenants and shadow logins.
+//!
+//! It lives in a file of its own: in the keyspace, eviction and `FLUSHALL` would take it, and in
+//! the RDB a crash would lose a secret that was shown once. ACL users are made from it. Records
+//! merge in any order, so one function serves start-up, replicas and the cluster bus.
+
+mod acl;
+mod commands;
+mod commit;
+mod connections;
+mod create;
+mod delete;
+mod events;
+mod file;
+mod gossip;
+mod grants;
+mod import;
+mod journal;
+mod login;
+mod record;
+mod registry;
+mod replication;
+mod secret;
+mod store;
+mod throttle;
+
+pub use acl::{grant_pattern, learn_commands};
+pub use commands::SUBCOMMANDS;
+pub use commit::{Committed, commit, commit_anywhere};
+pub use connections::{client_count, confirm_login};
+#[cfg(fuzzing)]
+pub use file::parse as parse_registry;
+pub use login::{Verdict, on_auth};
+pub use record::{Life, PAUSE_SWITCH, Record, check_id};
+pub use registry::{check_layout, find, generation, is_someones, live, shadow_is_paused, tenants};
+pub use replication::{is_sync, on_sync};
+pub use secret::Secret;
+
+use crate::cluster;
+use crate::error::Result;
+use crate::host::Event;
+
+pub fn load() -> Result<()> {
+    registry::restore(store::open()?);
+    cluster::serve::<commit::Spread>();
+    cluster::serve::<create::Probe>();
+    cluster::serve::<delete::Wipe>();
+    cluster::serve::<import::Import>();
+    gossip::listen();
+    events::subscribe();
+    Ok(())
+}
+
+/// Whether any login in the registry works.
+pub fn any_logins() -> bool {
+    registry::all().iter().any(|record| record.is_live_login())
+}
+
+pub fn unload() {
+    store::close();
+}
+
+pub fn on_server_event(event: &Event) {
+    match event {
+        Event::Tick => {
+            acl::tick();
+            connections::end_graces();
+            replication::tick();
+            gossip::tick();
+            delete::tick();
+            store::tick();
+        }
+        Event::Disconnected(client) => connections::forget(*client),
+        Event::ReplicaAttached => replication::on_replica_attached(),
+        Event::Configured(b"notify-keyspace-events") => events::subscribe(),
+        _ => {}
+    }
+}

@@ -1,0 +1,47 @@
+//! Holding keys to a TTL policy after a write: the shadow's cap, and a tenant's two TTL settings.
+
+use std::cell::RefCell;
+
+use foldhash::HashMap;
+
+use crate::host::{self, Arg, Ctx, Global, Str};
+use crate::rewrite::TtlPolicy;
+
+/// Gives the key a TTL if it has none, and cuts one that is too long.
+pub fn enforce(ctx: Ctx, key: Arg, policy: TtlPolicy) {
+    if let Some(deadline) = ctx.peek(key).and_then(|state| policy.correction(state.deadline, host::now_ms()))
+    {
+        ctx.expire_at(key, deadline);
+    }
+}
+
+/// By the identity of the key argument, which the server hands on to its event for a new key.
+static WATCHED: Global<RefCell<HashMap<usize, TtlPolicy>>> = Global::new();
+
+/// While this lives, the command that has this very argument gets the policy enforced if it creates
+/// the key. That holds however much time passes between the filter and the command, and cannot hit
+/// another client's write to the same name.
+pub struct Watch(Str);
+
+impl Watch {
+    #[inline]
+    pub fn new(key: Arg, policy: TtlPolicy) -> Self {
+        WATCHED.get().borrow_mut().insert(key.identity(), policy);
+        Self(key.hold())
+    }
+}
+
+impl Drop for Watch {
+    #[inline]
+    fn drop(&mut self) {
+        WATCHED.get().borrow_mut().remove(&self.0.arg().identity());
+    }
+}
+
+#[inline]
+pub(super) fn on_new_key(ctx: Ctx, key: Arg) {
+    if let Some(policy) = WATCHED.get().borrow().get(&key.identity()).copied() {
+        let key = key.hold();
+        ctx.after_command(move |ctx| enforce(ctx, key.arg(), policy));
+    }
+}
