@@ -1,0 +1,62 @@
+import contextlib
+
+import pytest
+
+from harness import VERSION, Cluster, Server
+from harness.ways import WAYS, Way
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "since(major, minor): needs a server of at least this version")
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("since"):
+        if marker.args > VERSION:
+            pytest.skip("the server is older than {}.{}".format(*marker.args))
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start(stack):
+    """Starts a server with these config lines. Its log is shown if the test fails."""
+
+    def start(*config, **options):
+        server = stack.enter_context(Server(*config, **options))
+        stack.callback(lambda: (server.dir / "log").exists() and print(server.log[-3000:]))
+        return server
+
+    return start
+
+
+@pytest.fixture
+def start_cluster(stack):
+    return lambda *config, **options: stack.enter_context(Cluster(*config, **options))
+
+
+@pytest.fixture
+def server(start):
+    return start()
+
+
+@pytest.fixture
+def root(server):
+    return server.root
+
+
+@pytest.fixture(params=WAYS)
+def way(request, server):
+    """Each way for the tenant `a` to send its commands."""
+    if request.param == "plain" and VERSION < (7, 2):
+        pytest.skip("the server is older than 7.2")
+    return Way(server, request.param)
+
+
+@pytest.fixture
+def a(way):
+    return way.connect("a")
