@@ -19,13 +19,14 @@ use crate::host::{Ctx, Global, State};
 use crate::tasks::{self, Task};
 
 const REPEAT_EVERY: Duration = Duration::from_millis(250);
-const PATIENCE: Duration = Duration::from_secs(3);
 
 /// How long a shard remembers a result, in case its reply was lost.
 const MEMORY: Duration = Duration::from_secs(10);
 
 pub trait ShardWork: Serialize + DeserializeOwned + 'static {
     const NAME: &'static str;
+    /// How long a shard may stay silent.
+    const PATIENCE: Duration = Duration::from_secs(3);
     type Output: Serialize + DeserializeOwned;
     fn run(self) -> impl Future<Output = Result<Self::Output>>;
 }
@@ -151,7 +152,7 @@ pub async fn ask_every_shard<W: ShardWork>(work: W) -> Result<Answers<W::Output>
         others.into_iter().map(|shard| Asked { shard, heard_at: Instant::now(), result: None }).collect(),
     ));
     CALLS.get().outgoing.borrow_mut().insert(request.id, Rc::clone(&call));
-    tasks::spawn(keep_asking(request, call.clone()));
+    tasks::spawn(keep_asking(request, call.clone(), W::PATIENCE));
 
     let mut answers = Answers { outputs: Vec::new(), missing: Vec::new() };
     let mut note = |shard: &Primary, result: Result<W::Output>| match result {
@@ -184,11 +185,11 @@ pub async fn on_every_shard<W: ShardWork>(work: W) -> Result<Vec<W::Output>> {
     }
 }
 
-async fn keep_asking(request: Request, call: Rc<RefCell<Vec<Asked>>>) {
+async fn keep_asking(request: Request, call: Rc<RefCell<Vec<Asked>>>, patience: Duration) {
     loop {
         let mut waiting = false;
         for asked in call.borrow_mut().iter_mut().filter(|asked| asked.result.is_none()) {
-            if asked.shard.failed || asked.heard_at.elapsed() > PATIENCE {
+            if asked.shard.failed || asked.heard_at.elapsed() > patience {
                 asked.result = Some(Err(Error::fixed("ERR no answer")));
             } else {
                 send(Some(&asked.shard.id), &request);

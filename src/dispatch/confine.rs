@@ -4,13 +4,14 @@ use std::rc::Rc;
 
 use super::argv::{self, Edit};
 use super::catalogue::Commands;
+use super::cross_database;
 use super::guard::Batch;
 use super::login::Login;
 use super::relay::Ticket;
 use super::space::Space;
 use crate::error::{Result, error};
 use crate::host::{Intercepted, Str};
-use crate::rewrite::{self, Answer, Flags, Kind, Plan, Spec, View};
+use crate::rewrite::{self, Answer, Flags, Kind, Plan, Spec, View, Way};
 use crate::settings;
 
 /// A command with its namespace and its caller.
@@ -64,7 +65,10 @@ pub fn rewrite(
         shadow: space.shadow,
         prefixes_subscriptions: login.prefixes_subscriptions,
     };
-    let plan = rewrite::plan(spec, command, &view)?;
+    let mut plan = rewrite::plan(spec, command, &view)?;
+    if cross_database::needs_pin(spec, command) {
+        plan.way = Way::Relay;
+    }
     argv::add_prefix(command, &plan.keys, &space.prefix);
     Ok(plan)
 }
@@ -106,8 +110,8 @@ pub fn relay_class(spec: &Spec) -> &'static str {
 }
 
 /// Renames the command so that the server hands it to the relay.
-pub fn name_relay(command: &mut Intercepted, commands: &Commands, spec: &Spec, by_name: bool) {
-    if by_name {
+pub fn name_relay(command: &mut Intercepted, commands: &Commands, spec: &Spec) {
+    if relays_by_name(spec) {
         return command.replace(0, commands.twin_name(spec));
     }
     command.replace(0, commands.native_name(spec));
@@ -117,7 +121,6 @@ pub fn name_relay(command: &mut Intercepted, commands: &Commands, spec: &Spec, b
 
 #[inline]
 pub fn send_to_relay(command: &mut Intercepted, commands: &Commands, call: Call) -> Ticket {
-    let by_name = relays_by_name(call.spec);
-    name_relay(command, commands, call.spec, by_name);
+    name_relay(command, commands, call.spec);
     Ticket::new(command.arg(0), call)
 }

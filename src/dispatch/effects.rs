@@ -1,7 +1,7 @@
 //! Commands that change what the filter knows of a connection, or that it has a say in.
 
 use super::session::Session;
-use super::{script, transaction, unresolved};
+use super::{cross_database, script, transaction, unresolved};
 use crate::error::{Error, Result};
 use crate::host::{Intercepted, Str};
 use crate::namespace::Globs;
@@ -9,9 +9,10 @@ use crate::rewrite::{Args, Effect, Kind, Spec, is_word};
 use crate::tenants::{self, Verdict};
 
 /// Takes a command without wrappers. `session` is `None` where the caller is unknown.
-pub fn note(command: &mut Intercepted, spec: &Spec, session: Option<&Session>) -> Result<()> {
+pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Session>) -> Result<()> {
     if spec.rule.effect == Some(Effect::Exec) {
         // The server ends the transaction even when it rejects the `EXEC`.
+        super::filter::expect_script();
         match session {
             Some(session) => transaction::exec(command, session),
             None => unresolved::begin_transaction(),
@@ -27,9 +28,11 @@ pub fn note(command: &mut Intercepted, spec: &Spec, session: Option<&Session>) -
         (Some(Effect::Hello), _) => hello(command, session)?,
         (Some(Effect::ScriptLoad), _) => script::learn(command.at(2)),
         (Some(Effect::Echo), None) if tenants::is_sync(command.at(1)) => {
-            command.replace(0, Str::new(b"sync"));
+            // Grows first, which is safe in a script too (see `pending`).
             command.insert(0, Str::new(b"ns.relay"));
+            command.replace(1, Str::new(b"sync"));
         }
+        _ if cross_database::needs_pin(spec, command) => cross_database::intercept(command, spec),
         (Some(Effect::Reset), Some(session)) => {
             transaction::discard(session);
             session.doubt_login();

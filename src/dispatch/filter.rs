@@ -10,7 +10,7 @@ use super::space::Space;
 use super::{counters, effects, guard, login, refusal, script, transaction, unresolved};
 use crate::error::{Error, Result};
 use crate::host::entry::INTERNAL_ERROR;
-use crate::host::{self, Filter, Global, Intercepted, KeyAccess, Str};
+use crate::host::{self, Ctx, Filter, Global, Intercepted, KeyAccess, State, Str};
 use crate::rewrite::{Args, Effect, Entry, Flags, Kind, Plan, Request, Route, Way};
 
 pub const NOT_IN_TRANSACTION: Error =
@@ -18,6 +18,8 @@ pub const NOT_IN_TRANSACTION: Error =
 
 /// The client of the last command and the `login::epoch`, if its plain commands go untouched.
 static UNTOUCHED: Global<Cell<Option<(u64, u64)>>> = Global::new();
+
+static SCRIPT_EXPECTED: Global<Cell<bool>> = Global::new();
 
 pub struct CommandFilter;
 
@@ -54,16 +56,54 @@ fn from_client(
     let session = session::of(client);
     let is_free = |session: &Rc<Session>| !session.login().confined && !transaction::awaits_login(session);
     let untouched = entry.is_some_and(|entry| entry.inert) && session.as_ref().is_none_or(is_free);
-    UNTOUCHED.get().set(untouched.then(|| (client, login::epoch())));
+    let after_untouched = UNTOUCHED.get().replace(untouched.then(|| (client, login::epoch()))).is_some();
     match session {
         _ if untouched => {}
-        None => unresolved::intercept(command, commands, entry),
+        None => {
+            expect_script();
+            unresolved::intercept(command, commands, entry);
+        }
+        Some(session)
+            if host::is_valkey() && may_be_a_script_s(command, commands, entry, after_untouched) =>
+        {
+            // The server will say BUSY to a connection. If it is the script's, this fails closed.
+            if session.login().confined {
+                refusal::refuse(command, None, &script::BUSY)
+            } else {
+                unresolved::intercept(command, commands, entry)
+            }
+        }
         Some(session) => {
             if let Err(error) = route(command, commands, entry, &session) {
                 refusal::refuse(command, Some(&session), &error);
             }
         }
     }
+}
+
+/// Notes that an ordinary user's script may be running when the next command comes.
+pub fn expect_script() {
+    SCRIPT_EXPECTED.get().set(true);
+}
+
+/// Valkey's scripts call from pooled fake clients, on which other modules leave the ids of
+/// connections. Asking the server takes time, so it is asked only after a command that could have
+/// started a script.
+#[inline]
+fn may_be_a_script_s(
+    command: &Intercepted,
+    commands: &Commands,
+    entry: Option<Entry>,
+    after_untouched: bool,
+) -> bool {
+    let expected = SCRIPT_EXPECTED.get();
+    if !(expected.get() || after_untouched) {
+        return false;
+    }
+    expected.set(Ctx::background().state().contains(State::IN_SCRIPT));
+    let runs_beside_scripts =
+        |request: Request| request.spec.flags.intersects(Flags::NOSCRIPT | Flags::ALLOW_BUSY);
+    expected.get() && !commands.catalogue.request(entry, command).is_ok_and(runs_beside_scripts)
 }
 
 #[inline]
@@ -74,8 +114,7 @@ fn route(
     session: &Session,
 ) -> Result<()> {
     let login = session.login();
-    let is_ours =
-        entry.is_some_and(|entry| entry.explicit || matches!(entry.spec.rule.kind, Kind::As | Kind::Shadow));
+    let is_ours = entry.is_some_and(Entry::asks_for_namespace);
     let request = commands.catalogue.request(entry, command);
     if !is_ours && !login.confined {
         return from_ordinary_user(command, request, session);

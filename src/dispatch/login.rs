@@ -14,6 +14,8 @@ const NOT_YOURS: Error = Error::fixed("NOPERM a confined user cannot act for a t
 
 static SETTINGS_CHANGES: Global<Cell<u64>> = Global::new();
 
+static LAST_WITHOUT_SESSION: Global<Cell<Option<(u64, Rc<Login>)>>> = Global::new();
+
 /// A `Login` holds for as long as this number stays.
 #[inline]
 pub fn epoch() -> u64 {
@@ -47,6 +49,15 @@ impl Login {
             home: OnceCell::new(),
             name,
         }
+    }
+
+    /// For callers without a session, who mostly send many commands in a row.
+    pub fn recent(name: Str) -> Rc<Self> {
+        let last = LAST_WITHOUT_SESSION.get();
+        let known = last.take().filter(|(at, login)| *at == epoch() && login.name.bytes() == name.bytes());
+        let login = known.map_or_else(|| Rc::new(Self::new(name)), |(_, login)| login);
+        last.set(Some((epoch(), login.clone())));
+        login
     }
 
     pub fn is_shadow(&self) -> bool {

@@ -1,9 +1,10 @@
 //! The filter cannot reply, so it turns a command that it refuses into one that gives the error.
 
 use super::counters;
+use super::pending::{self, Pending};
 use super::session::Session;
 use crate::error::{Error, Result};
-use crate::host::{Arg, Ctx, Global, Handler, Intercepted, SharedStr, Str};
+use crate::host::{self, Arg, Ctx, Global, Handler, Intercepted, SharedStr, Str};
 
 struct Words {
     relay: SharedStr,
@@ -26,6 +27,9 @@ static WORDS: Global<Words> = Global::new();
 #[cold]
 pub fn refuse(command: &mut Intercepted, session: Option<&Session>, error: &Error) {
     counters().refused.update(|count| count + 1);
+    if session.is_none() && host::knows_callers() {
+        return pending::send(command, pending::stand_in(None), Pending::Refused(error.clone()));
+    }
     (1..command.count()).rev().for_each(|index| command.remove(index));
     let line = error.line();
     if session.is_some_and(Session::in_transaction) {

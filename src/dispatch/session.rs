@@ -74,6 +74,7 @@ fn refresh(client: u64, known: Option<Rc<Session>>) -> Option<Rc<Session>> {
 
 impl Session {
     fn open(id: u64, login: Rc<Login>) -> Rc<Self> {
+        host::start_listeners();
         // The connection may be older than the module.
         let info = host::client_info(id);
         let session = Rc::new(Self {

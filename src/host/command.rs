@@ -44,8 +44,13 @@ extern "C" fn enter<H: Handler>(
                 }
             })
         });
-    } else if let Err(error) = guarded(|| H::run(ctx, args)).unwrap_or(Err(INTERNAL_ERROR)) {
-        ctx.reply_error(error.line().as_bytes());
+    } else {
+        // Work in other databases would leave Valkey's client there.
+        let db = super::events_move_clients().then(|| ctx.database());
+        if let Err(error) = guarded(|| H::run(ctx, args)).unwrap_or(Err(INTERNAL_ERROR)) {
+            ctx.reply_error(error.line().as_bytes());
+        }
+        db.map(|db| ctx.select(db));
     }
     OK
 }

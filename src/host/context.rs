@@ -27,6 +27,7 @@ bitflags::bitflags! {
         const FROM_PRIMARY = raw::REDISMODULE_CTX_FLAGS_REPLICATED;
         const CLUSTER = raw::REDISMODULE_CTX_FLAGS_CLUSTER;
         const LOADING = raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING;
+        const AOF = raw::REDISMODULE_CTX_FLAGS_AOF;
         const RESP3 = raw::REDISMODULE_CTX_FLAGS_RESP3;
     }
 }
@@ -56,9 +57,7 @@ impl Ctx<'static> {
     /// The background context on database `db`, if there is one of that number.
     #[inline]
     pub fn on_database(db: i32) -> Option<Self> {
-        let ctx = Self::background();
-        // SAFETY: a live context; the server checks the number.
-        (unsafe { api!(RedisModule_SelectDb)(ctx.0, db) } == OK).then_some(ctx)
+        Some(Self::background()).filter(|ctx| ctx.select(db))
     }
 }
 
@@ -81,6 +80,13 @@ impl Ctx<'_> {
     pub fn database(self) -> i32 {
         // SAFETY: a live context.
         unsafe { api!(RedisModule_GetSelectedDb)(self.0) }
+    }
+
+    /// False if there is no database of that number.
+    #[inline]
+    pub(super) fn select(self, db: i32) -> bool {
+        // SAFETY: a live context; the server checks the number.
+        unsafe { api!(RedisModule_SelectDb)(self.0, db) == OK }
     }
 
     pub fn database_size(self) -> u64 {

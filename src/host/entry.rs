@@ -77,6 +77,7 @@ pub unsafe fn load(raw_ctx: *mut RawContext, argc: c_int, start: fn(Ctx) -> Resu
     // SAFETY: the context lives until we return.
     let ctx = unsafe { Ctx::from_raw(raw_ctx) };
     context::open_background(ctx);
+    super::valkey::detect(ctx);
     conclude("not loaded", guarded(|| start(ctx)), false)
 }
 

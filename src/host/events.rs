@@ -7,7 +7,7 @@ use std::slice;
 use redis_module::raw;
 
 use super::entry::{OK, guarded};
-use super::{Arg, Ctx, Global};
+use super::{Arg, Ctx, Global, valkey};
 
 pub enum Event<'a> {
     /// `hz` times a second, except while loading or running a script.
@@ -50,7 +50,13 @@ extern "C" fn on_server_event(
     // SAFETY: each event comes with the structure that it is read as, alive until we return.
     unsafe {
         match (event.id, subevent) {
-            (raw::REDISMODULE_EVENT_CRON_LOOP, _) => tell(Event::Tick),
+            (raw::REDISMODULE_EVENT_CRON_LOOP, _) => {
+                valkey::start_listeners();
+                tell(Event::Tick);
+            }
+            (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED) => {
+                valkey::start_listeners()
+            }
             (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
                 tell(Event::Disconnected((*data.cast::<raw::RedisModuleClientInfo>()).id));
             }
@@ -127,7 +133,7 @@ impl Ctx<'_> {
     }
 
     /// A subscription cannot be ended, and costs every client a little for each such event.
-    pub fn listen_to_keys<L: KeyListener>(self, classes: KeyEvents) {
+    pub fn listen_to_keys<L: KeyListener + 'static>(self, classes: KeyEvents) {
         extern "C" fn enter<L: KeyListener>(
             ctx: *mut raw::RedisModuleCtx,
             class: c_int,
@@ -138,10 +144,19 @@ impl Ctx<'_> {
             let (ctx, event, key) =
                 unsafe { (Ctx::from_raw(ctx), CStr::from_ptr(event), Arg::from_raw(key)) };
             guarded(|| L::on_key_event(ctx, KeyEvents::from_bits_retain(class), event.to_bytes(), key));
+            valkey::after_event(ctx);
             OK
         }
-        // SAFETY: a live context; the server drops the subscription when the module goes.
-        unsafe { api!(RedisModule_SubscribeToKeyspaceEvents)(self.raw(), classes.bits(), Some(enter::<L>)) };
+        valkey::subscribe(move || {
+            // SAFETY: a live context; the server drops the subscription when the module goes.
+            unsafe {
+                api!(RedisModule_SubscribeToKeyspaceEvents)(
+                    Ctx::background().raw(),
+                    classes.bits(),
+                    Some(enter::<L>),
+                )
+            };
+        });
     }
 
     /// From a keyspace event: runs `job` when the command is done, in the same atomic step.

@@ -30,6 +30,7 @@ mod reply;
 mod server;
 mod string;
 mod timer;
+mod valkey;
 
 pub use acl::{KeyAccess, User};
 pub use blocking::{Parked, Waiter};
@@ -51,3 +52,4 @@ pub use server::{
 };
 pub use string::{Arg, SharedStr, Str};
 pub use timer::{after, wake_main_thread};
+pub use valkey::{events_move_clients, is_valkey, pin_database, start_listeners};

@@ -29,6 +29,14 @@ pub struct Entry<'c> {
     pub inert: bool,
 }
 
+impl Entry<'_> {
+    /// Whether it is `NS.<X>` or a wrapper.
+    #[inline]
+    pub fn asks_for_namespace(self) -> bool {
+        self.explicit || matches!(self.spec.rule.kind, Kind::As | Kind::Shadow)
+    }
+}
+
 struct Name {
     text: Box<[u8]>,
     spec: usize,

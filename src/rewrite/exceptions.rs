@@ -74,9 +74,9 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "sunionstore" | "zunionstore" => stores(Sources::All, usual),
         "sinterstore" | "zinterstore" => stores(Sources::Smallest, usual),
         "bitop" | "pfmerge" => stores(Sources::Largest, usual),
-        "copy" | "sdiffstore" | "zdiffstore" | "zrangestore" | "geosearchstore" => {
-            stores(Sources::First, usual)
-        }
+        "move" => Rule { effect: Some(Effect::CrossDatabase), ..usual },
+        "copy" => Rule { effect: Some(Effect::CrossDatabase), ..stores(Sources::First, usual) },
+        "sdiffstore" | "zdiffstore" | "zrangestore" | "geosearchstore" => stores(Sources::First, usual),
 
         "watch" => Rule { binds_connection: true, ..usual },
         "eval" | "eval_ro" | "evalsha" | "evalsha_ro" | "fcall" | "fcall_ro" => kind(Kind::Script),

@@ -154,4 +154,6 @@ pub enum Effect {
     ConfigSet,
     Echo,
     ScriptLoad,
+    /// `MOVE` and `COPY`, which may write to another database than the client's.
+    CrossDatabase,
 }

@@ -1,5 +1,7 @@
 //! Changing the registry: to the disk first, then to memory, then to the other nodes.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
@@ -112,6 +114,9 @@ pub struct Spread(Update);
 
 impl ShardWork for Spread {
     const NAME: &'static str = "spread";
+    /// Short, because the reply may hold a secret, and a cluster that goes down sends every waiting
+    /// client an error instead.
+    const PATIENCE: Duration = Duration::from_secs(1);
     type Output = ();
 
     async fn run(self) -> Result<()> {

@@ -101,12 +101,12 @@ impl Account {
         (self.trust.get() == Trust::Exact).then(|| self.counts.borrow().sorted())
     }
 
-    /// An estimate: current with a quota, and otherwise as old as the last survey.
+    /// An estimate: current from a sixteenth of the quota up, and otherwise as old as the last survey.
     pub fn memory(&self) -> u64 {
         match &*self.gauge.borrow() {
             _ if self.keys() == 0 => 0,
-            Some(gauge) => gauge.total(),
-            None => self.surveyed.get(),
+            Some(gauge) if gauge.is_fine() || self.surveyed.get() == 0 => gauge.total(),
+            _ => self.surveyed.get(),
         }
     }
 
@@ -149,14 +149,18 @@ impl Account {
     #[inline]
     pub fn has_room(&self, bytes: u64) -> bool {
         let quota = self.limits.get().maxmemory;
-        let used = || self.gauge.borrow().as_ref().map_or(0, |gauge| gauge.total());
-        quota == 0 || (used() < quota && used() + bytes <= self.ceiling())
+        quota == 0 || (self.gauged() < quota && self.gauged() + bytes <= self.ceiling())
+    }
+
+    #[inline]
+    fn gauged(&self) -> u64 {
+        self.gauge.borrow().as_ref().map_or(0, |gauge| gauge.total())
     }
 
     /// Whether it is further over a limit than single writes can bring it.
     pub fn is_far_over(&self) -> bool {
         let Limits { maxmemory, maxkeys, .. } = self.limits.get();
-        (maxkeys > 0 && self.keys() > maxkeys) || (maxmemory > 0 && self.memory() > self.ceiling())
+        (maxkeys > 0 && self.keys() > maxkeys) || (maxmemory > 0 && self.gauged() > self.ceiling())
     }
 
     #[inline]

@@ -74,6 +74,11 @@ impl Gauge {
         self.total
     }
 
+    /// Whether the total is large enough to be a good estimate by itself, not just beside the quota.
+    pub fn is_fine(&self) -> bool {
+        self.total >= self.threshold * SAMPLE / 16
+    }
+
     /// Whether the keys that wait have to be measured before `ceiling` can be ruled out.
     #[inline]
     pub fn must_settle(&self, ceiling: u64) -> bool {

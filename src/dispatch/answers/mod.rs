@@ -32,11 +32,8 @@ pub fn answer(ctx: Ctx, answer: Answer, call: Call, args: &[Arg]) -> Result<()> 
     if needs_all_slots(answer) && ctx.state().intersects(State::IN_SCRIPT | State::IN_TRANSACTION) {
         return Err(NOT_IN_TRANSACTION);
     }
-    // From a script, the command has come here without the server checking its name.
-    if answer.has_twin()
-        && (matches!(call.origin, Origin::Script(_))
-            || !args[0].bytes().get(..3).is_some_and(|start| start.eq_ignore_ascii_case(b"ns.")))
-    {
+    // From a script, the command has come here without the server checking this name.
+    if answer.has_twin() {
         call.login.check_command(call.spec, catalogue::current().twin_name(call.spec).arg(), args)?;
     }
     let Call { space, login, .. } = &call;

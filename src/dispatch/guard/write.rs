@@ -44,7 +44,7 @@ impl<'a> Write<'a> {
         let grows = spec.flags.contains(Flags::DENYOOM);
         let mut write =
             Self { call, targets: SmallVec::new(), demand: Demand::default(), need: Need::default() };
-        let elsewhere = (spec.rule.expiry == rewrite::Expiry::Unknown)
+        let elsewhere = (spec.rule.effect == Some(rewrite::Effect::CrossDatabase))
             .then(|| rewrite::other_database(spec, args))
             .flatten();
         for (index, usage) in keys.keys().filter(|(_, usage)| usage.is_written()) {

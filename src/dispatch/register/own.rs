@@ -3,6 +3,8 @@
 use super::admin;
 use super::usage_line::{help_lines, metadata};
 use crate::dispatch::catalogue::AT_LOAD;
+use crate::dispatch::cross_database::CrossDatabase;
+use crate::dispatch::pending::STAND_INS;
 use crate::dispatch::refusal::Refusal;
 use crate::dispatch::relay::{self, Relay};
 use crate::error::Result;
@@ -65,6 +67,12 @@ pub fn register(ctx: Ctx) -> Result<()> {
         "refuse",
         &internal("error", &format!("{unseen} no-auth"), "connection fast"),
     )?;
+    let cross = asking_for_keys(internal(command, "write", "keyspace write slow"), 3);
+    ctx.create_subcommand::<CrossDatabase>(&container, "cross", &cross)?;
+    for [name, flags, categories] in STAND_INS.into_iter().filter(|_| host::knows_callers()) {
+        let flags = format!("{flags} no-monitor no-slowlog");
+        ctx.create_command::<Relay>(name, &metadata(1, "[argument ...]", summary, &flags, categories))?;
+    }
     ctx.create_subcommand::<Refusal>(&container, "deny", &internal("error", &unseen, "connection fast"))?;
     ctx.create_subcommand::<Sync>(&container, "sync", &internal("message", &unseen, "connection fast"))
 }

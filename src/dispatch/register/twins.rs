@@ -58,8 +58,11 @@ fn metadata(spec: &Spec, doc: Option<ReplyRef>) -> Metadata {
     let declares_keys = host::knows_callers();
     let mut keys: Vec<KeyRange> =
         spec.key_specs.iter().filter(|_| declares_keys).filter_map(key_range).collect();
-    if declares_keys && keys.len() < spec.key_specs.len() {
+    // A cluster routes a module's command by its callback or by a plain range, never by a count.
+    if declares_keys && spec.flags.contains(Flags::MOVABLEKEYS) {
         flags.push("getkeys-api");
+    }
+    if declares_keys && keys.len() < spec.key_specs.len() {
         keys = vec![KeyRange { index: 1, step: 1, read: true, ask_handler: true, ..KeyRange::default() }];
     }
     let summary = doc.and_then(|doc| doc.field("summary")).map(ReplyRef::text).unwrap_or_default();

@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use crate::dispatch::catalogue;
 use crate::dispatch::confine::{Call, Origin};
 use crate::dispatch::guard::{self, Write};
+use crate::dispatch::{catalogue, cross_database};
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, CallFlags, Ctx, KeyAccess, Reply, Str};
 use crate::rewrite::{Expiry, KeyUse, Keys, TtlEdit, find_keys, ttl_edit};
@@ -67,7 +67,9 @@ pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>>
         positions.into_iter().for_each(|index| command[index] = less_than.arg());
     }
 
-    let reply = ctx.call_with(&spec.word, flags, &command[1..]);
+    let run = || ctx.call_with(&spec.word, flags, &command[1..]);
+    let reply =
+        if cross_database::needs_pin(spec, args) { host::pin_database(ctx.database(), run) } else { run() };
     if reply.denied() {
         return if host::knows_callers() { Ok(reply) } else { Err(login.denial(spec)) };
     } else if reply.misrouted() {

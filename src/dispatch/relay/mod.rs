@@ -8,9 +8,10 @@ pub use data::MIGRATING;
 
 use super::catalogue::AT_LOAD;
 use super::confine::{self, Call, Origin};
-use super::{answers, counters, script, session, unresolved};
+use super::pending::{self, Pending};
+use super::{answers, counters, cross_database, script, session, unresolved};
 use crate::error::{Error, Result};
-use crate::host::{Arg, Ctx, Handler};
+use crate::host::{Arg, Ctx, Handler, Str};
 use crate::rewrite::{Kind, find_keys, is_word};
 
 pub const INTERNAL: Error = Error::fixed("ERR NS.RELAY is the module's own; send the command itself");
@@ -20,18 +21,22 @@ pub const INTERNAL: Error = Error::fixed("ERR NS.RELAY is the module's own; send
 /// It is matched by the identity of the command's name, a string that the filter made. That lasts
 /// through a transaction, cannot be typed, and leaves the arguments where key specifications expect them.
 pub struct Ticket {
-    name: usize,
+    name: Str,
     call: Call,
 }
 
 impl Ticket {
     pub fn new(name: Arg, call: Call) -> Self {
-        Self { name: name.identity(), call }
+        Self { name: name.hold(), call }
     }
+}
 
-    pub fn redeem(self, name: Arg) -> Option<Call> {
-        (self.name == name.identity()).then_some(self.call)
-    }
+fn redeem(ctx: Ctx, name: Arg) -> Option<Call> {
+    let session = session::find(ctx.client_id())?;
+    session.has_run.set(true);
+    // Those before it belong to commands that the server has rejected.
+    let mut tickets = std::iter::from_fn(|| session.tickets.borrow_mut().pop_front());
+    tickets.find(|ticket| ticket.name.arg().identity() == name.identity()).map(|ticket| ticket.call)
 }
 
 pub struct Relay;
@@ -51,23 +56,21 @@ pub fn nests(command: &[Arg]) -> bool {
 impl Handler for Relay {
     fn run(ctx: Ctx, args: &[Arg]) -> Result<()> {
         counters().relayed.update(|count| count + 1);
-        let ticketed = script::take_ticket(args[0]).or_else(|| {
-            let session = session::find(ctx.client_id())?;
-            session.has_run.set(true);
-            // Those before it belong to commands that the server has rejected.
-            std::iter::from_fn(|| session.tickets.borrow_mut().pop_front())
-                .find_map(|ticket| ticket.redeem(args[0]))
-        });
-        match ticketed {
-            Some(call) => execute(ctx, call, inner(args)),
-            None => unresolved::resolve(ctx, args, inner(args)),
+        match pending::take(args[0]) {
+            Some(Pending::Resolved(call)) => execute(ctx, call, args),
+            Some(Pending::Unresolved(asked)) => unresolved::run(ctx, asked, args),
+            Some(Pending::CrossDatabase(spec)) => cross_database::run(ctx, spec, args),
+            Some(Pending::Refused(error)) => Err(error),
+            None => match redeem(ctx, args[0]) {
+                Some(call) => execute(ctx, call, inner(args)),
+                None => unresolved::run_routed(ctx, args, inner(args)),
+            },
         }
     }
 
     fn keys(ctx: Ctx, args: &[Arg], report: &mut dyn FnMut(usize, bool)) {
         let command = inner(args);
-        // With a route, the keys are still logical. The relay checks them once they are stored.
-        if unresolved::has_route(command) || nests(command) {
+        if nests(command) {
             return;
         }
         if command.len() < args.len() {

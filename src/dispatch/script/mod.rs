@@ -9,4 +9,4 @@ mod scope;
 
 pub use quick::learn;
 pub use run::{read_threshold, run};
-pub use scope::{intercept, is_running, take_ticket};
+pub use scope::{BUSY, intercept, is_running};

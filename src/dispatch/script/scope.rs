@@ -8,12 +8,14 @@ use super::run::threshold;
 use crate::dispatch::catalogue::Commands;
 use crate::dispatch::confine::{self, Call, Origin};
 use crate::dispatch::guard::{self, Batch};
+use crate::dispatch::pending::{self, Pending};
 use crate::dispatch::refusal;
-use crate::dispatch::relay::Ticket;
 use crate::dispatch::space::Space;
 use crate::error::{Error, Result};
-use crate::host::{Arg, Ctx, Global, Intercepted};
-use crate::rewrite::{Effect, Entry, Flags, Kind, Request, Way};
+use crate::host::{self, Ctx, Global, Intercepted};
+use crate::rewrite::{Effect, Entry, Flags, Kind, Request, TtlEdit, Way};
+
+pub const BUSY: Error = Error::fixed("ERR a script is busy; try again");
 
 struct Scope {
     /// The script's own, with the origin that its calls have.
@@ -23,7 +25,6 @@ struct Scope {
     database: Cell<Option<i32>>,
     /// A client that is known to be no connection.
     fake_client: Cell<Option<u64>>,
-    ticket: Cell<Option<Ticket>>,
 }
 
 static SCOPE: Global<RefCell<Option<Rc<Scope>>>> = Global::new();
@@ -49,14 +50,9 @@ pub fn within<T>(call: &Call, db: i32, missing_keys: u64, script: impl FnOnce() 
         started: Instant::now(),
         database: Cell::new(Some(db)),
         fake_client: Cell::new(None),
-        ticket: Cell::new(None),
     })));
     let _leave = Leave;
     script()
-}
-
-pub fn take_ticket(name: Arg) -> Option<Call> {
-    SCOPE.get().borrow().as_ref()?.ticket.take()?.redeem(name)
 }
 
 /// Handles a command that arrives while the script runs; false if it is one that the server takes
@@ -74,7 +70,7 @@ pub fn intercept(
         None if has_flag(Flags::NOSCRIPT) => return false,
         Some(true) if has_flag(Flags::NOSCRIPT | Flags::ALLOW_BUSY) => return false,
         // The server will say BUSY to this. Should it be the script's after all, it fails closed.
-        Some(true) => Err(Error::fixed("ERR a script is busy; try again")),
+        Some(true) => Err(BUSY),
         _ => request.and_then(|request| scope.confine(command, commands, request)),
     };
     if let Err(error) = outcome {
@@ -127,7 +123,12 @@ impl Scope {
         if confine::uses_data(spec, command.count())
             && !(plan.way == Way::InPlace && self.try_in_place(command, &plan.keys, &call)?)
         {
-            self.ticket.set(Some(confine::send_to_relay(command, commands, call)));
+            let name = if confine::relays_by_name(spec) {
+                commands.twin_name(spec)
+            } else {
+                pending::stand_in(Some(spec))
+            };
+            pending::send(command, name, Pending::Resolved(call));
         }
         Ok(())
     }
@@ -145,6 +146,8 @@ impl Scope {
             return Ok(true);
         }
         match guard::edit_for(command, call.spec, &call.space, true).zip(self.database.get()) {
+            // A script's arguments must not grow there (see `pending`).
+            Some((Some((_, TtlEdit::AppendDeadline(_))), _)) if host::is_valkey() => Ok(false),
             Some((edit, db)) => guard::try_in_place(command, keys, call, edit, db, None),
             None => Ok(false),
         }

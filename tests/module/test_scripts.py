@@ -1,0 +1,119 @@
+"""Scripts see logical names, stay inside, and cannot take the server down."""
+
+import hashlib
+
+import pytest
+
+from harness import VERSION, Error, wait_until
+from harness.ways import tenant
+
+# A script with a loop is started in another way than one without.
+BOTH_KINDS = pytest.mark.parametrize("start_of_script", ["", "for i = 1, 2 do end "], ids=["straight", "loop"])
+
+
+@BOTH_KINDS
+def test_names_that_a_script_builds_stay_inside(a, root, start_of_script):
+    assert a("EVAL", start_of_script + "return redis.call('SET', ARGV[1]..':1', 'x')", 0, "job") == "OK"
+    assert (a("GET job:1"), root("EXISTS job:1")) == ("x", 0)
+
+
+@BOTH_KINDS
+def test_a_script_sees_logical_keys_in_the_caller_s_database_and_protocol(a, start_of_script):
+    script = start_of_script + "redis.call('SET', KEYS[1], 1) return {map = {[KEYS[1]] = {double = 1.5}}}"
+    a("SELECT 3"), a("HELLO 3")
+    assert a("EVALSHA", a("SCRIPT", "LOAD", script), 1, "k") == {"k": 1.5}
+    assert a("GET k") == "1"
+    assert a.pipeline(["MULTI", ["EVAL", script, 1, "m"], "EXEC"])[-1] == [{"m": 1.5}]
+
+
+def test_a_script_cannot_reach_out(a, way, root):
+    way.connect("b")("SET k b")
+    root("SET k root")
+    for call in ["'NS.AS', 'b', 'GET', 'k'", "'SWAPDB', 0, 1", "'NS.RELAY', 'READ', 'GET', 'k'", "'NS.USAGE', 'b'"]:
+        assert a.error("EVAL", f"return redis.call({call})", 0)
+    assert a("EVAL", "redis.call('FLUSHALL') return redis.call('NS.GET', 'k')", 0) is None
+    assert root("DBSIZE") == 2
+
+
+def test_the_script_cache_cannot_be_flushed_by_a_neighbour(server):
+    a, b = tenant(server, "a"), tenant(server, "b")
+    sha = b("SCRIPT", "LOAD", "return 1")
+    assert a.error("SCRIPT FLUSH").startswith("NOPERM")
+    assert b("EVALSHA", sha, 0) == 1
+
+
+def test_errors_are_the_native_ones(a, root):
+    unknown = hashlib.sha1(b"never loaded").hexdigest()
+    for command in [
+        ["EVALSHA", unknown, 0],
+        ["EVAL", "return +", 0],
+        ["EVAL", "return redis.call('INCR')", 0],
+        ["EVAL_RO", "return redis.call('INCR', 'n')", 0],
+        ["EVAL_RO", "return redis.call('FLUSHDB')", 0],
+        ["FCALL", "nosuch", 0],
+    ]:
+        assert a.error(*command) == root.error(*command)
+
+
+@pytest.mark.parametrize("caller", ["goes", "sends more", "waits"])
+def test_a_runaway_script_can_be_killed_whatever_its_client_does(way, a, root, caller):
+    b = way.connect("b")
+    root("CONFIG SET busy-reply-threshold 20")
+    a.send("EVAL", "while true do redis.call('GET', 'k') end", 0)
+    wait_until(lambda: root.pipeline(["PING"]) != ["PONG"])
+    if caller == "goes":
+        a.close()
+    elif caller == "sends more":
+        a.send("ECHO more")
+    assert b.error("SET k b").startswith("BUSY") and root.error("SET k root").startswith("BUSY")
+    assert root("SCRIPT KILL") == "OK"
+    wait_until(lambda: root.pipeline(["PING"]) == ["PONG"])
+    if caller != "goes":
+        assert "killed" in str(a.read())
+    if caller == "sends more":
+        assert a.read() == "more"
+    assert root("SET k root") == "OK" and root("KEYS *") == ["k"]
+
+
+SLOW_LOOP = "local n = 0 for i = 1, 3e7 do n = n + 1 end return redis.call('INCR', 'n')"
+SLOW_CALLS = "redis.call('SETRANGE', 'big', 1e8, 'x') " + "redis.call('BITCOUNT', 'big') " * 20 + "redis.call('INCR', 'n')"
+
+
+@pytest.mark.parametrize(
+    "commands", [["MULTI", ["EVAL", SLOW_LOOP, 0], "EXEC"], [["EVAL", SLOW_CALLS, 0]]], ids=["transaction", "straight"]
+)
+def test_a_slow_script_within_its_command_outlives_its_client(way, a, root, commands):
+    root("CONFIG SET busy-reply-threshold 1")
+    a.pipeline(commands[:-1])
+    a.send(*([commands[-1]] if isinstance(commands[-1], str) else commands[-1]))
+    a.close()
+    wait_until(lambda: root.pipeline([["GET", way.prefix("a") + "n"]]) == ["1"])
+    assert root("CONFIG GET busy-reply-threshold")[1] == "1"
+
+
+def test_a_login_during_a_slow_script_lands_in_its_own_namespace(server, root):
+    a, secret, late = tenant(server, "a"), server.create_tenant("b"), server.connect()
+    root("CONFIG SET busy-reply-threshold 20")
+    a.send("EVAL", "while true do end", 0)
+    wait_until(lambda: root.pipeline(["PING"]) != ["PONG"])
+    assert late("AUTH", "b", secret) == "OK"
+    root("SCRIPT KILL")
+    assert isinstance(a.read(), Error)
+    late("SET k v" if VERSION >= (7, 2) else "NS.SET k v")
+    assert root("KEYS *") == ["b:k"]
+
+
+def test_a_script_is_replicated_by_its_effects_and_counts_for_wait(start, server, a, way):
+    replica = start()
+    replica.follow(server)
+    a("EVAL", "for i = 1, 3 do redis.call('INCR', 'n') end", 0)
+    assert a("WAIT 1 5000") == 1
+    assert replica.root("GET", way.prefix("a") + "n") == "3"
+
+
+def test_calls_of_every_length_survive_every_kind_of_rewrite(a, root):
+    """Valkey 9.1.0 corrupts its heap if a filter adds arguments to a script's call."""
+    calls = "redis.pcall('LASTSAVE') redis.pcall('NS.DBSIZE') redis.pcall('INFO') redis.pcall('NS.SHADOW', 'SET', 'k', i) "
+    calls += "redis.pcall('SET', 'k', i) redis.pcall('ECHO', 'redis-ns-registry/1 {}') redis.pcall('NS.AS', 'x', 'GET')"
+    for client in a, root:
+        assert client("EVAL", f"for i = 1, 3000 do {calls} end return redis.call('GET', 'k')", 0) == "3000"
