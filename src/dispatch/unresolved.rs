@@ -123,8 +123,8 @@ pub fn run_routed(ctx: Ctx, args: &[Arg], command: &[Arg]) -> Result<()> {
     let Request { spec, start, route: Route { explicit, .. } } = catalogue.request(Some(entry), command)?;
     // The server has judged this command by the flags of the relay that it came by.
     let by_name = args[0].identity() == command[0].identity();
-    let has_right_flags =
-        by_name || args[1].bytes().eq_ignore_ascii_case(confine::relay_class(spec).as_bytes());
+    let has_right_flags = by_name
+        || route.is_some() && args[1].bytes().eq_ignore_ascii_case(confine::relay_class(spec).as_bytes());
     let asked = route.map_or(Some(Asked { spec, tenant: None, shadow: false, explicit }), |route| {
         Asked::from_route(spec, route)
     });

@@ -95,7 +95,7 @@ impl Ctx<'_> {
                     data,
                     raw::REDISMODULE_BLOCK_UNBLOCK_DELETED as c_int,
                 ),
-                // Redis 7.0 lacks the flag, and wakes the waiters of a deleted stream anyway.
+                // Redis 7.0 lacks the flag, so there a waiter learns of it when the key is back.
                 _ => api!(RedisModule_BlockClientOnKeys)(
                     self.raw(),
                     Some(ready),

@@ -105,6 +105,11 @@ impl Reply<'_> {
         matches!(self.get().protocol(), b"$-1\r\n" | b"*-1\r\n" | b"_\r\n")
     }
 
+    /// Valkey 9.1.0 loses the error of a `GETSET` on another type when a module listens to keys.
+    pub fn is_lost(&self) -> bool {
+        self.get().protocol().is_empty()
+    }
+
     pub fn ok(self) -> Result<Self> {
         match self.error() {
             Some(line) => Err(Error::new(String::from_utf8_lossy(line).into_owned())),

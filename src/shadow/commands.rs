@@ -10,7 +10,7 @@ use crate::host::{self, Ctx, State, User, Value};
 use crate::keyspace::{Databases, Removal, Removed};
 use crate::namespace::shadow_login;
 use crate::settings;
-use crate::tasks::{self, OnDisconnect};
+use crate::tasks::{self, Work};
 use crate::tenants::{self, Life, PAUSE_SWITCH, Record, Secret};
 
 pub const SUBCOMMANDS: &[Subcommand] = &[
@@ -25,7 +25,7 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
         name: "status",
         usage: "",
         summary: "Returns the state of shadow traffic, and the memory in use.",
-        run: |ctx, _| tasks::reply_when_done(ctx, OnDisconnect::Finish, status::report()),
+        run: |ctx, _| tasks::reply_when_done(ctx, Work::Admin, status::report()),
     },
     Subcommand {
         name: "pause",
@@ -55,7 +55,7 @@ fn optional_tenant(mut args: Reader) -> Result<Option<String>> {
 fn login(ctx: Ctx, args: Reader) -> Result<()> {
     let tenant = optional_tenant(args)?;
     cluster::require_leader()?;
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async move {
+    tasks::reply_when_done(ctx, Work::Admin, async move {
         let foreign = Purge { tenant: None, dry_run: true }.everywhere().await?.skipped;
         if foreign > 0 {
             let prefix = quoted(settings::layout().shadow().bytes());
@@ -86,7 +86,7 @@ fn login(ctx: Ctx, args: Reader) -> Result<()> {
 
 fn logout(ctx: Ctx, args: Reader) -> Result<()> {
     let username = shadow_login(optional_tenant(args)?.as_deref());
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async move {
+    tasks::reply_when_done(ctx, Work::Admin, async move {
         let revoked = || match tenants::find(username.as_bytes()) {
             Some(login) => Ok(vec![login.revoked(Life::Deleted)]),
             None => Err(error!("ERR NS.LOADTEST LOGIN has made no login '{username}'")),
@@ -110,7 +110,7 @@ fn set_paused(ctx: Ctx, paused: bool) -> Result<()> {
         tenants::find(PAUSE_SWITCH.as_bytes()).map_or_else(Record::default, |switch| Record::clone(&switch));
     switch.id = PAUSE_SWITCH.into();
     switch.suspended.set(paused);
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async { tenants::commit_anywhere(switch).await?.ok() })
+    tasks::reply_when_done(ctx, Work::Admin, async { tenants::commit_anywhere(switch).await?.ok() })
 }
 
 fn purge(ctx: Ctx, mut args: Reader) -> Result<()> {
@@ -127,7 +127,7 @@ fn purge(ctx: Ctx, mut args: Reader) -> Result<()> {
     if !purge.dry_run {
         refuse_on_replica(ctx)?;
     }
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async move {
+    tasks::reply_when_done(ctx, Work::Admin, async move {
         if !in_background {
             let Removed { deleted, skipped } = purge.everywhere().await?;
             return Ok(Value::Map(vec![("deleted", deleted.into()), ("skipped", skipped.into())]));

@@ -9,21 +9,29 @@ use crate::error::{Error, Result};
 use crate::host::{Ctx, State, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum OnDisconnect {
-    Cancel,
-    Finish,
+pub enum Work {
+    /// Ends when its client goes.
+    Reading,
+    /// Part of a command that the server knows to be a write.
+    Writing,
+    /// May wait for the disk, for other nodes or for the end of a pause.
+    Admin,
 }
 
 /// Runs the first slice at once, which is all that small work needs, and blocks the client for
 /// the rest. In a transaction or a script, runs it all in one piece.
 pub fn reply_when_done(
     ctx: Ctx,
-    on_disconnect: OnDisconnect,
+    kind: Work,
     work: impl Future<Output = Result<Value>> + 'static,
 ) -> Result<()> {
     let mut work: Task<Result<Value>> = Box::pin(work);
     let can_wait = !ctx.state().intersects(State::CANNOT_WAIT);
-    match poll(&mut work, can_wait.then(|| Instant::now() + SLICE)) {
+    let mut progress = poll(&mut work, can_wait.then(|| Instant::now() + SLICE));
+    if progress.is_pending() && kind != Work::Admin && ctx.would_hang_if_blocked(&[]) {
+        progress = poll(&mut work, None);
+    }
+    match progress {
         Poll::Ready(outcome) => return outcome.map(|value| ctx.reply(&value)),
         Poll::Pending if !can_wait => {
             return Err(Error::fixed(
@@ -34,7 +42,7 @@ pub fn reply_when_done(
     }
     let client = ctx.park();
     let task = async move {
-        let cancelled = || on_disconnect == OnDisconnect::Cancel && client.is_gone();
+        let cancelled = || kind == Work::Reading && client.is_gone();
         let outcome =
             poll_fn(|cx| if cancelled() { Poll::Ready(Ok(Value::Nil)) } else { work.as_mut().poll(cx) })
                 .await;

@@ -13,7 +13,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-pub use client::{OnDisconnect, reply_when_done};
+pub use client::{Work, reply_when_done};
 pub use jobs::{Job, job_count, list_jobs};
 
 use crate::error::{Error, Result};

@@ -7,7 +7,7 @@ use crate::commands::{Reader, Subcommand, unknown_option};
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Value};
 use crate::settings::{self, LONGEST_TTL};
-use crate::tasks::{self, OnDisconnect};
+use crate::tasks::{self, Work};
 use crate::usage;
 
 pub const SUBCOMMANDS: &[Subcommand] = &[
@@ -127,7 +127,7 @@ fn get(ctx: Ctx, mut args: Reader) -> Result<()> {
 }
 
 fn list(ctx: Ctx, _args: Reader) -> Result<()> {
-    tasks::reply_when_done(ctx, OnDisconnect::Cancel, async {
+    tasks::reply_when_done(ctx, Work::Reading, async {
         let mut records = Vec::new();
         for record in registry::tenants() {
             records.push(describe(&record));
@@ -149,7 +149,7 @@ fn set(ctx: Ctx, mut args: Reader) -> Result<()> {
     let id = args.value("the tenant")?.to_vec();
     // Read when its turn comes, on top of the settings as they are then.
     let words: Vec<host::Str> = args.0.iter().map(|arg| arg.hold()).collect();
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async move {
+    tasks::reply_when_done(ctx, Work::Admin, async move {
         let committed = change(&id, |record| {
             let (mut settings, mut args) = (record.settings.value, Reader(host::Str::as_args(&words)));
             while let Some(option) = args.option() {
@@ -174,7 +174,7 @@ fn rotate(ctx: Ctx, mut args: Reader) -> Result<()> {
         Some(other) => return Err(unknown_option(other)),
     };
     args.finish()?;
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async move {
+    tasks::reply_when_done(ctx, Work::Admin, async move {
         let (secret, mut fields) = (Secret::generate()?, Vec::new());
         let committed = change(&id, |record| {
             let previous =
@@ -191,7 +191,7 @@ fn rotate(ctx: Ctx, mut args: Reader) -> Result<()> {
 
 fn set_suspended(ctx: Ctx, mut args: Reader, suspended: bool) -> Result<()> {
     let id = args.value("the tenant")?.to_vec();
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async move {
+    tasks::reply_when_done(ctx, Work::Admin, async move {
         change(&id, |record| {
             record.suspended.set(suspended);
             Ok(())

@@ -17,7 +17,7 @@ use crate::error::{Error, Result, error};
 use crate::host::{self, Ctx, Global, User, Value};
 use crate::keyspace::{Databases, Scan};
 use crate::namespace::{Stored, shadow_login};
-use crate::tasks::{self, OnDisconnect, Turn};
+use crate::tasks::{self, Turn, Work};
 use crate::{settings, usage};
 
 /// What self-service ids start with.
@@ -65,7 +65,7 @@ pub fn create(ctx: Ctx, mut args: Reader) -> Result<()> {
         }
     }
     cluster::require_leader()?;
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async move {
+    tasks::reply_when_done(ctx, Work::Admin, async move {
         wait_for_deletion(&id).await;
         let _turn = CREATIONS.get().turn.take().await;
         check_free(&id)?;
@@ -94,7 +94,7 @@ pub fn register(ctx: Ctx, mut args: Reader) -> Result<()> {
     }
     cluster::require_leader()?;
     throttle::check(origin)?;
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async move {
+    tasks::reply_when_done(ctx, Work::Admin, async move {
         let _turn = CREATIONS.get().turn.take().await;
         throttle::check(origin)?;
         let id = next_id().await?;

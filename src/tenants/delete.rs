@@ -16,7 +16,7 @@ use crate::host::{Ctx, Global};
 use crate::keyspace::{Databases, Removal};
 use crate::namespace::shadow_login;
 use crate::settings;
-use crate::tasks::{self, OnDisconnect, Turn};
+use crate::tasks::{self, Turn, Work};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -36,7 +36,7 @@ pub fn delete(ctx: Ctx, mut args: Reader) -> Result<()> {
         Some(other) => return Err(unknown_option(other)),
     };
     args.finish()?;
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async move {
+    tasks::reply_when_done(ctx, Work::Admin, async move {
         let committed = commit(|| {
             let tenant = registry::tenant(&id)?;
             let login = registry::live(shadow_login(Some(&tenant.id)).as_bytes());

@@ -10,7 +10,7 @@ use crate::host::{Ctx, KeyType, Str, Value};
 use crate::keyspace::{Databases, Scan, Seen};
 use crate::namespace::{Logical, Prefix, Stored, slot_of};
 use crate::settings;
-use crate::tasks::{self, OnDisconnect};
+use crate::tasks::{self, Work};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Import {
@@ -46,7 +46,7 @@ pub fn import(ctx: Ctx, mut args: Reader) -> Result<()> {
     if import.pattern.is_empty() {
         return Err(Error::fixed("ERR IMPORT needs MATCH and a pattern of the keys to move"));
     }
-    tasks::reply_when_done(ctx, OnDisconnect::Finish, async move {
+    tasks::reply_when_done(ctx, Work::Admin, async move {
         if cluster::in_cluster() && !import.dry_run {
             on_every_shard(Import { dry_run: true, ..import.clone() }).await?;
         }

@@ -95,12 +95,17 @@ impl Gauge {
     #[inline]
     pub fn touch(&mut self, db: i32, key: Arg, touch: Touch) {
         let id = self.id(db, key.bytes());
-        if !could_pass(bar(self.threshold, id), touch) && !self.sample.contains_key(&id) {
+        let size = self.sample.get(&id).map(|sampled| sampled.size);
+        if size.is_none() && !could_pass(bar(self.threshold, id), touch) {
             return;
         }
+        // One element can make a table double, or a compact encoding give way to a table.
+        let leap = size
+            .filter(|_| !matches!(touch.held, Held::Nothing))
+            .map_or(0, |size| (3 * size).min(64 * self.threshold));
         let mut added = if matches!(touch.held, Held::Unknown) { u64::MAX } else { touch.at_most };
         self.dirty.entry(id).or_insert_with(|| {
-            added = added.max(self.threshold);
+            added = added.max(self.threshold).max(leap);
             key.hold()
         });
         self.unsettled = self.unsettled.saturating_add(added);

@@ -129,3 +129,8 @@ def test_writing_to_another_database_leaves_every_client_in_its_own(start, wrapp
     for node in server, replica:
         sizes = {db: line.split(",")[0] for db, line in node.root.info("keyspace").items()}
         assert sizes == {"db1": "keys=2", "db2": "keys=1", "db3": "keys=5"}
+
+
+def test_an_error_is_not_lost_in_the_relay(a):
+    a("HSET h f v")
+    assert a.error("GETSET h v").startswith("WRONGTYPE")

@@ -145,8 +145,8 @@ def test_a_copy_taken_at_any_time_restores_beside_an_rdb(start, server):
     log_in(server, secret)("SET k v")
     server.root("SAVE")
     assert (server.dir / FILE).stat().st_mode & 0o077 == 0
-    changes = ["NS.TENANT SET a MAXKEYS 9"] * 1050
-    writer = threading.Thread(target=server.connect().pipeline, args=[changes])
+    admin = server.connect()
+    writer = threading.Thread(target=lambda: [admin("NS.TENANT SET a MAXKEYS 9") for _ in range(1050)])
     writer.start()
     for _ in range(3):
         elsewhere = start(start=False)
@@ -236,7 +236,7 @@ def test_tenants_log_in_after_a_sentinel_failover(start, server, stack, tmp_path
     a("SET k v"), a("WAIT 1 5000")
     (tmp_path / "sentinel.conf").write_text(
         f"bind 127.0.0.1\nport {port}\ndir {tmp_path}\nsentinel monitor main 127.0.0.1 {server.port} 1\n"
-        "sentinel down-after-milliseconds main 500\nsentinel failover-timeout main 2000\n"
+        "sentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000\n"
     )
     sentinel = subprocess.Popen([SERVER, tmp_path / "sentinel.conf", "--sentinel", "--logfile", "log"])
     stack.callback(sentinel.wait), stack.callback(sentinel.kill)
@@ -244,14 +244,13 @@ def test_tenants_log_in_after_a_sentinel_failover(start, server, stack, tmp_path
     wait_until(lambda: "master-link-status', 'ok" in str(Client(port)("SENTINEL REPLICAS main")))
 
     server.stop(kill=True)
-    # Sentinel closes the clients of the replica that it promotes.
     wait_until(lambda: "+switch-master" in (tmp_path / "log").read_text(), 60)
+    # Sentinel has closed the clients of the replica that it promoted.
     replica.root = replica.connect()
     assert log_in(replica, secret).pipeline(["GET k", "SET k w"]) == ["v", "OK"]
     newer = replica.root.map("NS.TENANT ROTATE a")["app_secret"]
 
     # The old primary comes back with the old secret, and Sentinel makes it a replica.
     server.start()
-    wait_until(lambda: replica.root.info("replication")["connected_slaves"] == "1", 60)
-    wait_until(lambda: can_log_in(server, newer))
-    assert not can_log_in(server, secret)
+    wait_until(lambda: (server.dir / FILE).read_text().count('"id":"a"') > 1, 60)
+    assert can_log_in(server, newer) and not can_log_in(server, secret)

@@ -117,3 +117,11 @@ def test_calls_of_every_length_survive_every_kind_of_rewrite(a, root):
     calls += "redis.pcall('SET', 'k', i) redis.pcall('ECHO', 'redis-ns-registry/1 {}') redis.pcall('NS.AS', 'x', 'GET')"
     for client in a, root:
         assert client("EVAL", f"for i = 1, 3000 do {calls} end return redis.call('GET', 'k')", 0) == "3000"
+
+
+def test_a_long_pipeline_of_commands_that_block_their_client_is_answered(a, root):
+    """Valkey 9.1.0 hangs a client that is blocked in the middle of one."""
+    root("DEBUG POPULATE 20000")
+    script = ["EVAL", "for i = 1, 1 do return redis.call('INCR', 'n') end", 0]
+    assert a.pipeline([script] * 1500)[-1] == 1500
+    assert a.pipeline(["KEYS *", *["GET n"] * 1500])[-1] == "1500"

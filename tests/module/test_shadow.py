@@ -34,7 +34,8 @@ def test_no_command_leaves_a_shadow_key_without_its_ttl_or_changes_production(st
     server = start("appendonly yes", "hz 500", f"ns.shadow-ttl {CAP}", f'ns.shadow-readthrough "{read_through}"')
     root, replica, rng = server.root, start(), random.Random(2)
     replica.follow(server)
-    root.pipeline(command for command, _ in itertools.islice(random_commands(root, 1), 1500) if command[0] != "SELECT")
+    for command, _ in itertools.islice(random_commands(root, 1), 1500):
+        root.pipeline([command])
     root("SELECT 0")
     production = snapshot(root)
     s, commands = shadow_login(server), random_commands(root, 2)

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, KeyAccess, State, Value};
 use crate::keyspace::{self, Databases, Removal};
 use crate::rewrite::{Answer, is_word};
-use crate::tasks::{OnDisconnect, reply_when_done};
+use crate::tasks::{Work, reply_when_done};
 use crate::usage::{self, Need};
 use crate::{cluster, shadow};
 
@@ -81,7 +81,7 @@ fn list(ctx: Ctx, answer: Answer, space: Rc<Space>, args: &[Arg]) -> Result<()> 
     let counts = space.own_account().and_then(|account| account.exact_counts());
     let known =
         counts.map(|counts| counts.iter().find(|&&(own, _)| own == db).map_or(0, |&(_, count)| count));
-    reply_when_done(ctx, OnDisconnect::Cancel, async move {
+    reply_when_done(ctx, Work::Reading, async move {
         match (answer, known) {
             (Answer::DbSize, Some(count)) => Ok(count.into()),
             (Answer::DbSize, None) => Ok(keyspace::count(&space.prefix, Databases::One(db))
@@ -106,7 +106,7 @@ fn flush(ctx: Ctx, scope: Databases, space: Rc<Space>, args: &[Arg]) -> Result<(
     if space.shadow {
         shadow::admit(Need::default(), 0)?;
     }
-    reply_when_done(ctx, OnDisconnect::Finish, async move {
+    reply_when_done(ctx, Work::Writing, async move {
         Removal { kind: "flush", prefix: &space.prefix, scope, spare_foreign: space.shadow, dry_run: false }
             .run()
             .await
@@ -138,7 +138,7 @@ fn report_usage(ctx: Ctx, call: &Call, args: &[Arg]) -> Result<()> {
     if ctx.state().contains(State::CLUSTER | State::REPLICA) {
         return Err(Error::fixed("ERR a cluster's replica cannot measure keys; ask its primary"));
     }
-    reply_when_done(ctx, OnDisconnect::Cancel, async move {
+    reply_when_done(ctx, Work::Reading, async move {
         let account = space.own_account().map(|account| &**account);
         let (found, memory) = usage::measure_namespace(&space.prefix, account).await?;
         let keys = account

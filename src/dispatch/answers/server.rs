@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::host::{self, Arg, CallFlags, Ctx, State, Str, Value};
 use crate::keyspace::{self, Databases};
 use crate::rewrite::is_word;
-use crate::tasks::{OnDisconnect, reply_when_done};
+use crate::tasks::{Work, reply_when_done};
 use crate::tenants;
 
 /// Each section with the fields that are passed on from the server's own.
@@ -74,7 +74,7 @@ const REUSE_FACTOR: u32 = 100;
 
 pub fn info(ctx: Ctx, space: Rc<Space>, args: Vec<Str>) -> Result<()> {
     let is_loading = ctx.state().intersects(State::LOADING);
-    reply_when_done(ctx, OnDisconnect::Cancel, async move {
+    reply_when_done(ctx, Work::Reading, async move {
         let asked = |name: &str| args[1..].iter().any(|arg| is_word(arg.bytes(), name));
         let everything = args.len() == 1 || ["all", "default", "everything"].into_iter().any(asked);
         let mut sections = Vec::new();

@@ -74,6 +74,8 @@ pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>>
         return if host::knows_callers() { Ok(reply) } else { Err(login.denial(spec)) };
     } else if reply.misrouted() {
         return Err(MIGRATING);
+    } else if reply.is_lost() {
+        return Err(Error::fixed("WRONGTYPE Operation against a key holding the wrong kind of value"));
     }
     if let Some(write) = write {
         write.charge(args);

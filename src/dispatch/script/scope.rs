@@ -69,6 +69,9 @@ pub fn intercept(
     let outcome = match scope.is_from_connection(command) {
         None if has_flag(Flags::NOSCRIPT) => return false,
         Some(true) if has_flag(Flags::NOSCRIPT | Flags::ALLOW_BUSY) => return false,
+        None if entry.is_some_and(Entry::asks_for_namespace) && scope.started.elapsed() >= threshold() => {
+            Err(BUSY)
+        }
         // The server will say BUSY to this. Should it be the script's after all, it fails closed.
         Some(true) => Err(BUSY),
         _ => request.and_then(|request| scope.confine(command, commands, request)),
