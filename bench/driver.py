@@ -1,0 +1,107 @@
+"""Runs the load generator against one contender, and measures the CPU time of its processes."""
+
+import json
+import os
+import statistics
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness import encode
+from harness.client import Word
+
+LOAD = os.environ.get("REDIS_NS_LOAD", str(Path(__file__).parent / "load/target/release/load"))
+CONNECTIONS = 8
+
+
+class Key(str):
+    """An argument that is a logical key."""
+
+
+Command = list[Word]
+# What counts as one operation: mostly one command.
+Unit = list[Command]
+
+
+@dataclass
+class Contender:
+    name: str
+    port: int
+    pids: list[int]
+    # Turns a unit with logical keys into what this contender is sent.
+    translate: Callable[[Unit], Unit]
+    logins: Sequence[Command | None] = field(default_factory=lambda: [None])
+    tenants: int = 1
+    reset: Callable[[], object] = lambda: None
+
+
+@dataclass
+class Result:
+    cpu_us: float
+    per_second: float
+    p99_ms: float
+    errors: int
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    tasks = (task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir())
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
+def run(
+    contender: Contender,
+    units: list[Unit],
+    *,
+    keys: int,
+    seconds: float = 120,
+    limit: int = 10**9,
+    pipeline: int = 32,
+    connections: int = CONNECTIONS,
+    in_order: bool = False,
+    errors_expected: bool = False,
+) -> Result:
+    translated = [contender.translate(unit) for unit in units]
+    logins = [contender.logins[number % len(contender.logins)] for number in range(connections)]
+    job = {
+        "port": contender.port,
+        "logins": [login and encode(login).decode() for login in logins],
+        "units": [(b"".join(map(encode, unit)).decode(), len(unit)) for unit in translated],
+        "pipeline": pipeline,
+        "keys": keys,
+        "tenants": contender.tenants,
+        "seconds": seconds,
+        "limit": limit,
+        "in_order": in_order,
+    }
+    text = json.dumps(job)
+    before = cpu_seconds(contender.pids)
+    outcome = json.loads(subprocess.run([LOAD], input=text, text=True, stdout=subprocess.PIPE, check=True).stdout)
+    cpu = cpu_seconds(contender.pids) - before
+    if outcome["errors"] and not errors_expected:
+        raise RuntimeError(f"{contender.name}: {outcome['first_error']}")
+    done = outcome["units"]
+    return Result(cpu / done * 1e6, done / outcome["seconds"], outcome["p99_ms"], outcome["errors"])
+
+
+def interleaved(runs: dict[str, Callable[[], Result]], rounds: int) -> dict[str, Result]:
+    """Medians of rounds in which each has a turn, so that a slow spell of the machine hits all."""
+    results: dict[str, list[Result]] = {name: [] for name in runs}
+    for number in range(rounds):
+        for name in list(runs)[:: -1 if number % 2 else 1]:
+            results[name].append(runs[name]())
+    return {
+        name: Result(
+            statistics.median(result.cpu_us for result in own),
+            statistics.median(result.per_second for result in own),
+            statistics.median(result.p99_ms for result in own),
+            sum(result.errors for result in own),
+        )
+        for name, own in results.items()
+    }
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print()
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(row) + " |", flush=True)

@@ -1,0 +1,31 @@
+"""Compares the module with a stock server and its peers. docs/performance.md has the method."""
+
+import argparse
+from pathlib import Path
+
+import commands
+import scenarios
+
+from harness import SERVER, VERSION
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--full", action="store_true", help="all peers, workloads and sizes: about five minutes")
+    parser.add_argument("--only", nargs="+", default=[], metavar="WORKLOAD", help="these workloads, or 'scenarios'")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the core commands as a chart")
+    options = parser.parse_args()
+
+    server = "{} {}.{}".format("Valkey" if "valkey" in Path(SERVER).name else "Redis", *VERSION)
+    print(f"{server}. Speed as a share of a stock server, by server CPU time for each operation.")
+    shares = commands.compare(options.full, options.only)
+    if not options.only or "scenarios" in options.only:
+        scenarios.run_all(options.full)
+    if options.chart and shares:
+        import chart
+
+        chart.draw(shares, server, options.chart)
+
+
+if __name__ == "__main__":
+    main()
