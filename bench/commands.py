@@ -61,7 +61,8 @@ def compare(full: bool, only: list[str]) -> dict[str, float]:
         field = Field(stack, SCRIPTS)
         contenders = [field.stock(), field.ordinary(), *([field.tenant("plain")] if VERSION >= (7, 2) else [])]
         contenders += [field.tenant("NS.X"), field.wrapped("NS.AS", "NS.AS", "acme")]
-        contenders += [field.wrapped("NS.SHADOW", "NS.SHADOW"), field.stock(WITH_EXPIRE, with_expire)]
+        contenders += [field.wrapped("NS.SHADOW", "NS.SHADOW"), field.shadow_login()]
+        contenders += [field.stock(WITH_EXPIRE, with_expire)]
         contenders += [field.tenant("quotas", *LIMITS), field.tenant("quotas + TTLs", *LIMITS, *TTLS), field.lua()]
         workloads = CORE + RELAYED
         if full:
@@ -73,7 +74,7 @@ def compare(full: bool, only: list[str]) -> dict[str, float]:
         tables: dict[int, Table] = {32: {}, 1: {}}
         for workload in (workload for workload in workloads if not only or workload.name in only):
             pipelines = [32, 1] if full and workload in CORE + RELAYED else [32]
-            for pipeline, row in measure(contenders, workload, pipelines, 7, 0.06).items():
+            for pipeline, row in measure(contenders, workload, pipelines, 15 if full else 9, 0.03).items():
                 tables[pipeline][workload.name] = row
 
     for pipeline, table in tables.items():

@@ -70,6 +70,11 @@ class Field:
         secret = server.root.map("NS.TENANT", "CREATE", "acme", *settings)["app_secret"]
         return on(server, name, each(as_twin if name == "NS.X" or VERSION < (7, 2) else list), secret)
 
+    def shadow_login(self) -> Contender:
+        server = self.server("shadow login")
+        password = server.root.map("NS.LOADTEST LOGIN")["password"]
+        return on(server, "shadow login", each(as_twin if VERSION < (7, 2) else list), password)
+
     def wrapped(self, name: str, *wrappers: Word) -> Contender:
         server = self.server(name)
         server.create_tenant("acme"), server.user("app", "+@all ~acme:* ~shadow:*")

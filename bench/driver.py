@@ -13,6 +13,7 @@ from harness.client import Word
 
 LOAD = os.environ.get("REDIS_NS_LOAD", str(Path(__file__).parent / "load/target/release/load"))
 CONNECTIONS = 8
+CORES = sorted(os.sched_getaffinity(0))
 
 
 class Key(str):
@@ -49,6 +50,14 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
 
+def keep_apart(pids: list[int]) -> None:
+    """Gives the contender's threads one core, and the load generator the others."""
+    if len(CORES) > 1:
+        os.sched_setaffinity(0, CORES[1:])
+        for task in (task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()):
+            os.sched_setaffinity(int(task.name), CORES[:1])
+
+
 def run(
     contender: Contender,
     units: list[Unit],
@@ -75,6 +84,7 @@ def run(
         "in_order": in_order,
     }
     text = json.dumps(job)
+    keep_apart(contender.pids)
     before = cpu_seconds(contender.pids)
     outcome = json.loads(subprocess.run([LOAD], input=text, text=True, stdout=subprocess.PIPE, check=True).stdout)
     cpu = cpu_seconds(contender.pids) - before
@@ -85,15 +95,18 @@ def run(
 
 
 def interleaved(runs: dict[str, Callable[[], Result]], rounds: int) -> dict[str, Result]:
-    """Medians of rounds in which each has a turn, so that a slow spell of the machine hits all."""
+    """Rounds in which each has a turn, so that a slow spell of the machine hits all.
+
+    Other work on the machine only ever slows a run, so the figure is the quartile on the fast side.
+    """
     results: dict[str, list[Result]] = {name: [] for name in runs}
     for number in range(rounds):
         for name in list(runs)[:: -1 if number % 2 else 1]:
             results[name].append(runs[name]())
     return {
         name: Result(
-            statistics.median(result.cpu_us for result in own),
-            statistics.median(result.per_second for result in own),
+            statistics.quantiles(result.cpu_us for result in own)[0],
+            statistics.quantiles(result.per_second for result in own)[2],
             statistics.median(result.p99_ms for result in own),
             sum(result.errors for result in own),
         )

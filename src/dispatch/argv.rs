@@ -65,13 +65,13 @@ static SCRATCH: Global<RefCell<Vec<u8>>> = Global::new();
 /// The scratch space keeps no more than this after a huge key.
 const SCRATCH_KEPT: usize = 64 * 1024;
 
-#[inline]
+#[inline(always)]
 pub fn add_prefix(command: &mut (impl Edit + ?Sized), keys: &Keys, prefix: &Prefix) {
     let scratch = &mut *SCRATCH.get().borrow_mut();
-    keys.all().for_each(|(index, _)| {
+    for (index, _) in keys.all() {
         let stored = Str::new(prefix.store(Logical(command.at(index)), scratch).0);
         command.put(index, stored);
-    });
+    }
     if scratch.capacity() > SCRATCH_KEPT {
         *scratch = Vec::new();
     }

@@ -45,7 +45,7 @@ pub fn unwrap(command: &mut Intercepted, start: usize) {
 }
 
 /// Adds the prefix wherever it belongs.
-#[inline]
+#[inline(always)]
 pub fn rewrite(
     command: &mut (impl Edit + ?Sized),
     spec: &Spec,
@@ -74,7 +74,7 @@ pub fn rewrite(
 }
 
 /// Whether the command counts against a tenant's limits. The others always run in place.
-#[inline]
+#[inline(always)]
 pub fn uses_data(spec: &Spec, count: usize) -> bool {
     let counts = match spec.rule.kind {
         Kind::Data => !spec.rule.binds_connection,

@@ -7,7 +7,7 @@ use super::catalogue::{self, Commands};
 use super::confine::{self, Call, Origin};
 use super::session::{self, Session};
 use super::space::Space;
-use super::{counters, effects, guard, login, refusal, script, transaction, unresolved};
+use super::{counters, effects, guard, refusal, script, shortcut, transaction, unresolved};
 use crate::error::{Error, Result};
 use crate::host::entry::INTERNAL_ERROR;
 use crate::host::{self, Ctx, Filter, Global, Intercepted, KeyAccess, State, Str};
@@ -15,9 +15,6 @@ use crate::rewrite::{Args, Effect, Entry, Flags, Kind, Plan, Request, Route, Way
 
 pub const NOT_IN_TRANSACTION: Error =
     Error::fixed("ERR this command is not allowed in a transaction or a script; send it alone");
-
-/// The client of the last command and the `login::epoch`, if its plain commands go untouched.
-static UNTOUCHED: Global<Cell<Option<(u64, u64)>>> = Global::new();
 
 static SCRIPT_EXPECTED: Global<Cell<bool>> = Global::new();
 
@@ -31,12 +28,15 @@ impl Filter for CommandFilter {
         if script::is_running() && script::intercept(command, commands, entry) {
             return;
         }
-        let inert = entry.is_some_and(|entry| entry.inert);
-        match command.client_id() {
-            Some(client) if inert && UNTOUCHED.get().get() == Some((client, login::epoch())) => {}
-            Some(client) => from_client(command, commands, entry, client),
-            None if inert => {}
-            None => unresolved::intercept(command, commands, entry),
+        let Some(client) = command.client_id() else {
+            return if !entry.is_some_and(|entry| entry.inert) {
+                unresolved::intercept(command, commands, entry)
+            };
+        };
+        match entry.map_or(Ok(false), |entry| shortcut::take(command, commands, entry, client)) {
+            Ok(true) => {}
+            Ok(false) => from_client(command, commands, entry, client),
+            Err(error) => refusal::refuse(command, session::find(client).as_deref(), &error),
         }
     }
 
@@ -56,9 +56,9 @@ fn from_client(
     let session = session::of(client);
     let is_free = |session: &Rc<Session>| !session.login().confined && !transaction::awaits_login(session);
     let untouched = entry.is_some_and(|entry| entry.inert) && session.as_ref().is_none_or(is_free);
-    let after_untouched = UNTOUCHED.get().replace(untouched.then(|| (client, login::epoch()))).is_some();
+    let after_untouched = shortcut::forget();
     match session {
-        _ if untouched => {}
+        _ if untouched => shortcut::remember(client, false, None),
         None => {
             expect_script();
             unresolved::intercept(command, commands, entry);
@@ -146,7 +146,13 @@ fn route(
     }
     counters().in_place.update(|count| count + 1);
     confine::run_in_place(command, commands, spec, explicit);
-    if spec.rule.kind == Kind::Data { Ok(()) } else { effects::note(command, spec, Some(session)) }
+    if spec.rule.kind != Kind::Data {
+        return effects::note(command, spec, Some(session));
+    }
+    if start == 0 && !session.in_transaction() {
+        shortcut::remember(session.id, call.login.confined, Some(call.space));
+    }
+    Ok(())
 }
 
 /// A plain command that is not inert.
@@ -177,7 +183,7 @@ fn from_ordinary_user(
 }
 
 /// Takes the limits into account, and if the command is to run in place, enforces them.
-#[inline]
+#[inline(always)]
 fn choose_way(
     command: &mut Intercepted,
     plan: &Plan,

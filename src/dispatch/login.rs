@@ -72,7 +72,7 @@ impl Login {
     }
 
     /// The namespace of a command that this user sends with these wrappers. `explicit` is for `NS.<X>`.
-    #[inline]
+    #[inline(always)]
     pub fn space(&self, tenant: Option<Arg>, shadow: bool, explicit: bool) -> Result<Rc<Space>> {
         match tenant {
             None if !shadow => self.home.get_or_init(|| self.own_space(false)).clone(),

@@ -24,6 +24,7 @@ mod register;
 mod relay;
 mod script;
 mod session;
+mod shortcut;
 mod space;
 mod transaction;
 mod unresolved;

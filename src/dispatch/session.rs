@@ -117,7 +117,7 @@ impl Session {
     }
 
     /// Whether a command would be queued. Asks the server once for each `MULTI`.
-    #[inline]
+    #[inline(always)]
     pub fn in_transaction(&self) -> bool {
         let mut transaction = self.transaction.borrow_mut();
         if let Some(open) = transaction.as_mut().filter(|open| !open.confirmed) {

@@ -148,12 +148,15 @@ impl Space {
     /// Every account that a write here is charged to.
     #[inline]
     pub fn accounts(&self) -> impl Iterator<Item = &Rc<Account>> {
-        self.account.iter().chain(self.shadow.then(usage::shadow_total))
+        [self.account.as_ref(), self.shadow.then(usage::shadow_total)].into_iter().flatten()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn spend_command(&self) -> Result<()> {
-        self.accounts().try_for_each(|account| account.spend_command())
+        if self.shadow {
+            usage::shadow_total().spend_command()?;
+        }
+        self.account.as_ref().map_or(Ok(()), |account| account.spend_command())
     }
 
     /// Whether writes have to pass the guard.

@@ -17,7 +17,6 @@ pub enum Event<'a> {
     Flushed(Option<i32>),
     Swapped(i32, i32),
     LoadingStarted,
-    Promoted,
     ReplicaAttached,
     ModulesChanged,
     Configured(&'a [u8]),
@@ -27,13 +26,13 @@ type Listener = fn(Event);
 
 static LISTENER: Global<Cell<Option<Listener>>> = Global::new();
 
-const SERVER_EVENTS: [u64; 9] = [
+/// As few as will do: the server walks this list each time that it overwrites or removes a key.
+const SERVER_EVENTS: [u64; 8] = [
     raw::REDISMODULE_EVENT_CRON_LOOP,
     raw::REDISMODULE_EVENT_CLIENT_CHANGE,
     raw::REDISMODULE_EVENT_FLUSHDB,
     raw::REDISMODULE_EVENT_SWAPDB,
     raw::REDISMODULE_EVENT_LOADING,
-    raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
     raw::REDISMODULE_EVENT_REPLICA_CHANGE,
     raw::REDISMODULE_EVENT_MODULE_CHANGE,
     raw::REDISMODULE_EVENT_CONFIG,
@@ -71,10 +70,7 @@ extern "C" fn on_server_event(
             (raw::REDISMODULE_EVENT_LOADING, ..=raw::REDISMODULE_SUBEVENT_LOADING_REPL_START) => {
                 tell(Event::LoadingStarted)
             }
-            (
-                raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
-                raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER,
-            ) => tell(Event::Promoted),
+
             (raw::REDISMODULE_EVENT_REPLICA_CHANGE, raw::REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE) => {
                 tell(Event::ReplicaAttached)
             }

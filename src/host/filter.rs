@@ -1,5 +1,6 @@
 //! The command filter: sees every command before the server looks it up, and may rewrite it.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -22,8 +23,8 @@ pub trait Filter {
     fn refuse(command: &mut Intercepted);
 }
 
-/// A command on its way into the server.
-pub struct Intercepted(*mut raw::RedisModuleCommandFilterCtx);
+/// A command on its way into the server, and its number of arguments once that has been asked for.
+pub struct Intercepted(*mut raw::RedisModuleCommandFilterCtx, Cell<usize>);
 
 impl Ctx<'_> {
     pub fn install_filter<F: Filter>(self) {
@@ -31,8 +32,8 @@ impl Ctx<'_> {
             if SKIP_NEXT.load(Relaxed) {
                 return skip_next(false);
             }
-            if guarded(|| F::filter(&mut Intercepted(raw))).is_none() {
-                guarded(|| F::refuse(&mut Intercepted(raw)));
+            if guarded(|| F::filter(&mut Intercepted(raw, Cell::new(0)))).is_none() {
+                guarded(|| F::refuse(&mut Intercepted(raw, Cell::new(0))));
             }
         }
         // SAFETY: a live context; the server drops the filter when the module goes.
@@ -48,10 +49,13 @@ impl Intercepted {
         unsafe { { raw::RedisModule_CommandFilterGetClientId }.map(|get| get(self.0)) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count(&self) -> usize {
-        // SAFETY: a live filter context.
-        unsafe { api!(RedisModule_CommandFilterArgsCount)(self.0) as usize }
+        if self.1.get() == 0 {
+            // SAFETY: a live filter context.
+            self.1.set(unsafe { api!(RedisModule_CommandFilterArgsCount)(self.0) } as usize);
+        }
+        self.1.get()
     }
 
     #[inline]
@@ -79,6 +83,7 @@ impl Intercepted {
         let status =
             unsafe { api!(RedisModule_CommandFilterArgInsert)(self.0, index as c_int, value.into_raw()) };
         assert_eq!(status, super::entry::OK, "no such position");
+        self.1.set(0);
     }
 
     #[inline]
@@ -86,5 +91,6 @@ impl Intercepted {
         assert!(self.count() > 1, "a command keeps its name");
         // SAFETY: the server checks the index.
         unsafe { api!(RedisModule_CommandFilterArgDelete)(self.0, index as c_int) };
+        self.1.set(0);
     }
 }

@@ -1,10 +1,7 @@
 //! Every command of the running server, found by name in a few nanoseconds.
 
-use foldhash::HashMap;
-use smallvec::SmallVec;
-
 use super::exceptions::rule_for;
-use super::rule::Kind;
+use super::rule::{KeyRule, Kind, Rule, Shape};
 use super::spec::{Flags, Spec};
 
 /// The module's commands that have no native twin, with their arity.
@@ -37,29 +34,43 @@ impl Entry<'_> {
     }
 }
 
+/// Slots in the table of names, as a power of two. Several times the names of any server.
+const SLOT_BITS: u32 = 12;
+
 struct Name {
     text: Box<[u8]>,
+    /// `ends` of the text, and the bits in it that tell a letter's case.
+    ends: u64,
+    case_bits: u64,
     spec: usize,
     explicit: bool,
     inert: bool,
+    /// The next name in the same slot.
+    next: Option<Box<Name>>,
 }
 
-#[derive(Default)]
+/// This look-up is most of what the filter costs an ordinary user. A general map, with a hash and a
+/// comparison that fold the case byte by byte, takes four times as long.
 pub struct Catalogue {
     specs: Vec<Spec>,
-    names: HashMap<u64, SmallVec<[Name; 1]>>,
+    slots: Box<[Option<Box<Name>>; 1 << SLOT_BITS]>,
 }
 
-/// The same for a name in any letter case, and nearly unique.
+/// The first and the last bytes of a name: all of it, up to eight.
 #[inline]
-fn digest(name: &[u8]) -> u64 {
-    let ends = match (name.first_chunk::<4>(), name.last_chunk::<4>()) {
-        (Some(first), Some(last)) => {
-            u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last))
-        }
-        _ => name.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)),
-    };
-    ends | 0x2020_2020_2020_2020
+fn ends(name: &[u8]) -> u64 {
+    let join = |first: u32, last: u32| u64::from(first) << 32 | u64::from(last);
+    match (name.first_chunk().zip(name.last_chunk()), name.first_chunk().zip(name.last_chunk())) {
+        (Some((first, last)), _) => join(u32::from_le_bytes(*first), u32::from_le_bytes(*last)),
+        (_, Some((first, last))) => join(u16::from_le_bytes(*first).into(), u16::from_le_bytes(*last).into()),
+        _ => name.first().map_or(0, |&only| only.into()),
+    }
+}
+
+/// The same for a name in any letter case.
+#[inline]
+fn slot(ends: u64) -> usize {
+    ((ends | 0x2020_2020_2020_2020).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize
 }
 
 impl Catalogue {
@@ -68,12 +79,22 @@ impl Catalogue {
         let mut specs: Vec<Spec> =
             commands.into_iter().filter(|spec| !spec.name.starts_with("ns.")).collect();
         specs.extend(OWN.map(|(name, arity)| Spec::new(name, arity, Vec::new())));
-        let mut names = HashMap::<_, SmallVec<_>>::default();
+        let mut slots = Box::new([const { None }; 1 << SLOT_BITS]);
         for (id, spec) in specs.iter_mut().enumerate() {
             classify(spec, id);
             let mut add = |text: String, explicit, inert| {
-                let name = Name { text: text.into_bytes().into(), spec: id, explicit, inert };
-                names.entry(digest(&name.text)).or_default().push(name);
+                let (lower, upper) = (ends(text.as_bytes()), ends(text.to_ascii_uppercase().as_bytes()));
+                let (slot, text) = (&mut slots[slot(lower)], text.into_bytes().into());
+                let next = slot.take();
+                *slot = Some(Box::new(Name {
+                    text,
+                    ends: lower,
+                    case_bits: lower ^ upper,
+                    spec: id,
+                    explicit,
+                    inert,
+                    next,
+                }));
             };
             // Another module's command may log the client in as someone else.
             let inert = !spec.name.starts_with("ns.")
@@ -84,20 +105,24 @@ impl Catalogue {
                 add(format!("ns.{}", spec.name), true, false);
             }
         }
-        Self { specs, names }
+        Self { specs, slots }
     }
 
     pub fn commands(&self) -> &[Spec] {
         &self.specs
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, name: &[u8]) -> Option<Entry<'_>> {
-        let same = |known: &&Name| {
-            known.text.len() == name.len()
-                && known.text.iter().zip(name).all(|(ours, theirs)| *ours == theirs.to_ascii_lowercase())
-        };
-        let known = self.names.get(&digest(name))?.iter().find(same)?;
+        let ends = ends(name);
+        let mut known = self.slots[slot(ends)].as_deref()?;
+        while ends | known.case_bits != known.ends
+            || name.len() != known.text.len()
+            || (name.len() > 8
+                && !name[4..name.len() - 4].eq_ignore_ascii_case(&known.text[4..name.len() - 4]))
+        {
+            known = known.next.as_deref()?;
+        }
         Some(Entry { spec: &self.specs[known.spec], explicit: known.explicit, inert: known.inert })
     }
 }
@@ -105,6 +130,18 @@ impl Catalogue {
 fn classify(spec: &mut Spec, word_id: usize) {
     spec.word_id = word_id;
     spec.rule = rule_for(spec);
+    spec.needs_prefix_only = !spec.flags.contains(Flags::MODULE)
+        && matches!(
+            spec.rule,
+            Rule {
+                kind: Kind::Data,
+                keys: KeyRule::Declared,
+                reply: Shape::Nowhere,
+                effect: None,
+                binds_connection: false,
+                ..
+            }
+        );
     spec.subcommands.iter_mut().for_each(|subcommand| classify(subcommand, word_id));
 }
 

@@ -9,27 +9,48 @@ use super::args::{Args, is_word, parse_integer};
 use super::rule::KeyRule;
 use super::spec::{Find, KeySpec, KeyUse, Spec};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Run {
-    first: usize,
-    end: usize,
-    step: usize,
+    first: u32,
+    end: u32,
+    step: u16,
     usage: KeyUse,
 }
 
 /// Positions of arguments. Runs, so that a hundred keys need no allocation.
 #[derive(Debug, Default)]
-pub struct Keys(SmallVec<[Run; 3]>);
+pub struct Keys {
+    /// Nearly every command has just this one.
+    first: Run,
+    more: SmallVec<[Run; 1]>,
+    /// All that any of the runs is used for.
+    usage: KeyUse,
+}
+
+struct Positions<'a> {
+    run: Run,
+    rest: &'a [Run],
+}
+
+impl Iterator for Positions<'_> {
+    type Item = (usize, KeyUse);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        while self.run.first >= self.run.end {
+            self.run = *self.rest.split_off_first()?;
+        }
+        let index = self.run.first;
+        self.run.first += u32::from(self.run.step);
+        Some((index as usize, self.run.usage))
+    }
+}
 
 impl Keys {
     /// Every argument that gets the prefix.
     #[inline]
     pub fn all(&self) -> impl Iterator<Item = (usize, KeyUse)> {
-        self.0.iter().flat_map(|run| {
-            std::iter::successors(Some(run.first), |index| Some(index + run.step))
-                .take_while(|&index| index < run.end)
-                .map(|index| (index, run.usage))
-        })
+        Positions { run: self.first, rest: &self.more }
     }
 
     /// Those of them that name a key.
@@ -40,7 +61,7 @@ impl Keys {
 
     #[inline]
     pub fn any(&self, usage: KeyUse) -> bool {
-        self.0.iter().any(|run| run.usage.intersects(usage))
+        self.usage.intersects(usage)
     }
 
     pub(super) fn push(&mut self, index: usize, usage: KeyUse) {
@@ -49,7 +70,16 @@ impl Keys {
 
     #[inline]
     fn push_run(&mut self, first: usize, end: usize, step: usize, usage: KeyUse) {
-        self.0.push(Run { first, end, step: step.max(1), usage });
+        // The server counts arguments in 31 bits.
+        let run =
+            Run { first: first as u32, end: end as u32, step: step.clamp(1, u16::MAX.into()) as u16, usage };
+        self.usage |= usage;
+        if self.first.step == 0 { self.first = run } else { self.push_more(run) }
+    }
+
+    #[inline(never)]
+    fn push_more(&mut self, run: Run) {
+        self.more.push(run);
     }
 
     fn give_up(&mut self, from: usize, args: &(impl Args + ?Sized)) {
@@ -58,8 +88,20 @@ impl Keys {
 }
 
 /// The keys of a command whose arity has been checked.
-#[inline]
+#[inline(always)]
 pub fn find_keys(spec: &Spec, args: &(impl Args + ?Sized)) -> Keys {
+    match (spec.rule.keys, spec.key_specs.as_slice()) {
+        (KeyRule::Declared, &[KeySpec { find: Find::Range { index: 1, last: 0, .. }, usage }])
+            if args.count() > 1 =>
+        {
+            Keys { first: Run { first: 1, end: 2, step: 1, usage }, more: SmallVec::new(), usage }
+        }
+        _ => find_any_keys(spec, args),
+    }
+}
+
+#[inline(never)]
+fn find_any_keys(spec: &Spec, args: &(impl Args + ?Sized)) -> Keys {
     let mut keys = Keys::default();
     match spec.rule.keys {
         KeyRule::Declared => by_specs(&spec.key_specs, args, &mut keys),

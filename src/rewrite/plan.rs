@@ -30,7 +30,7 @@ pub struct Plan {
 }
 
 /// A command with the wrong number of arguments is left for the server to reject.
-#[inline]
+#[inline(always)]
 pub fn plan(spec: &Spec, args: &(impl Args + ?Sized), view: &View) -> Result<Plan> {
     let in_place = |keys| Ok(Plan { keys, way: Way::InPlace });
     match spec.rule.kind {

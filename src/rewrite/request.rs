@@ -31,7 +31,7 @@ pub struct Request<'c> {
 
 impl Catalogue {
     /// `first` is what [`Catalogue::find`] gave for the first argument.
-    #[inline]
+    #[inline(always)]
     pub fn request<'c>(
         &'c self,
         first: Option<Entry<'c>>,
@@ -71,12 +71,16 @@ impl Catalogue {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn leaf<'c>(spec: &'c Spec, args: &(impl Args + ?Sized), start: usize) -> Result<&'c Spec> {
     if spec.subcommands.is_empty() || args.count() == start + 1 {
         return Ok(spec);
     }
-    let name = args.at(start + 1);
+    subcommand(spec, args.at(start + 1))
+}
+
+#[inline(never)]
+fn subcommand<'c>(spec: &'c Spec, name: &[u8]) -> Result<&'c Spec> {
     spec.subcommand(name).ok_or_else(|| {
         error!("ERR unknown subcommand {}. Try {} HELP.", quoted(name), spec.name.to_ascii_uppercase())
     })

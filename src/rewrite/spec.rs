@@ -91,6 +91,8 @@ pub struct Spec {
     pub key_specs: Vec<KeySpec>,
     pub subcommands: Vec<Spec>,
     pub rule: Rule,
+    /// A built-in data command with nothing special about it. Its plan is its keys, in place.
+    pub needs_prefix_only: bool,
 }
 
 impl Spec {

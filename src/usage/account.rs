@@ -111,7 +111,7 @@ impl Account {
     }
 
     /// Counts a command, unless it is over the rate.
-    #[inline]
+    #[inline(always)]
     pub fn spend_command(&self) -> Result<()> {
         let rate = self.limits.get().maxrate;
         if rate > 0 {

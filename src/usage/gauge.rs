@@ -43,11 +43,26 @@ pub struct Touch {
 
 impl Touch {
     pub const UNKNOWN: Self = Self { held: Held::Unknown, payload: 0, at_most: 0 };
+
+    /// Equal for writes of about one size to a key of one length. Then the last was an overwrite,
+    /// and this one is taken to be one too. If it is not, the length will tell at the next.
+    #[inline]
+    fn likeness(self) -> Option<(u64, u64)> {
+        let len = match self.held {
+            Held::Unknown => return None,
+            Held::Nothing => u64::MAX,
+            Held::Bytes(len) | Held::Elements(len) => len,
+        };
+        let ignored_bits = self.payload.checked_ilog2()?.saturating_sub(4);
+        Some((len, self.payload >> ignored_bits << ignored_bits))
+    }
 }
 
 struct Sampled {
     size: u64,
     weight: u64,
+    /// Of the last write that had it measured.
+    likeness: Option<(u64, u64)>,
     /// The last survey that it was known to exist in.
     survey: u32,
 }
@@ -95,7 +110,14 @@ impl Gauge {
     #[inline]
     pub fn touch(&mut self, db: i32, key: Arg, touch: Touch) {
         let id = self.id(db, key.bytes());
-        let size = self.sample.get(&id).map(|sampled| sampled.size);
+        let mut size = None;
+        if let Some(sampled) = self.sample.get_mut(&id) {
+            let likeness = touch.likeness();
+            if std::mem::replace(&mut sampled.likeness, likeness) == likeness && likeness.is_some() {
+                return;
+            }
+            size = Some(sampled.size);
+        }
         if size.is_none() && !could_pass(bar(self.threshold, id), touch) {
             return;
         }
@@ -121,7 +143,8 @@ impl Gauge {
         let old = if size > bar(self.threshold, id) {
             let weight = size.max(self.threshold);
             self.total += weight;
-            self.sample.insert(id, Sampled { size, weight, survey: self.survey })
+            let likeness = self.sample.get(&id).and_then(|old| old.likeness);
+            self.sample.insert(id, Sampled { size, weight, likeness, survey: self.survey })
         } else {
             self.sample.remove(&id)
         };

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::account::{Account, Trust};
 use super::counts::Counts;
 use super::{Limits, Touch, expiry, survey};
-use crate::host::{Arg, Ctx, Event, Global, KeyEvents, KeyListener};
+use crate::host::{Arg, Ctx, Event, Global, KeyEvents, KeyListener, State};
 use crate::keyspace;
 use crate::namespace::{Prefix, Stored};
 use crate::settings;
@@ -31,6 +31,7 @@ struct Ledger {
     /// The size of each database by the events. Where the real one differs, an event was missing.
     sizes: RefCell<Counts>,
     events: Cell<u64>,
+    was_replica: Cell<bool>,
 }
 
 static LEDGER: Global<Ledger> = Global::new();
@@ -45,7 +46,13 @@ fn new_account(prefix: Prefix) -> Rc<Account> {
 }
 
 /// The account of all shadow data.
+#[inline]
 pub fn shadow_total() -> &'static Rc<Account> {
+    shadow_total_if_counted().unwrap_or_else(start_counting)
+}
+
+#[cold]
+fn start_counting() -> &'static Rc<Account> {
     let ledger = LEDGER.get();
     ledger.shadow.get_or_init(|| {
         ledger.sizes.replace(keyspace::databases().into());
@@ -58,6 +65,7 @@ pub fn shadow_total() -> &'static Rc<Account> {
     })
 }
 
+#[inline]
 pub fn shadow_total_if_counted() -> Option<&'static Rc<Account>> {
     LEDGER.get().shadow.get()
 }
@@ -173,6 +181,11 @@ pub fn on_server_event(event: &Event) {
     match *event {
         Event::Tick => {
             check_for_drift();
+            // A replica's writes have not passed the gauges.
+            let is_replica = Ctx::background().state().contains(State::REPLICA);
+            if LEDGER.get().was_replica.replace(is_replica) && !is_replica {
+                for_each_account(|account| account.remeasure());
+            }
             let mut gauged = Vec::new();
             for_each_account(|account| {
                 if account.gauge.borrow().as_ref().is_some_and(|gauge| gauge.must_settle(0)) {
@@ -196,8 +209,6 @@ pub fn on_server_event(event: &Event) {
             renumber(|_| None);
             for_each_account(|account| account.remeasure());
         }
-        // A replica's writes do not pass the gauge.
-        Event::Promoted => for_each_account(|account| account.remeasure()),
         Event::Configured(b"ns.shadow-maxmemory") => apply_budget(total),
         _ => {}
     }

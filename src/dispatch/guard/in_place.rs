@@ -28,7 +28,7 @@ impl Default for Deadline {
 static DEADLINE: Global<Deadline> = Global::new();
 
 /// `None` if the command needs the relay, as far as its arguments tell.
-#[inline]
+#[inline(always)]
 pub fn edit_for(command: &Intercepted, spec: &Spec, space: &Space, guarded: bool) -> Option<Edit> {
     if !guarded {
         return Some(None);

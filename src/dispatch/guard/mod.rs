@@ -34,7 +34,7 @@ pub fn reads_through(args: &(impl Args + ?Sized), keys: &Keys, space: &Space) ->
 }
 
 /// The full verdict. `peak` is the most memory that the write may take while it runs.
-#[inline]
+#[inline(always)]
 pub fn admit(space: &Space, need: Need, peak: u64, may_measure: bool) -> Result<()> {
     if may_measure {
         space.accounts().for_each(|account| account.settle_before(need.bytes));

@@ -38,7 +38,7 @@ fn string_len(state: Option<KeyState>) -> u64 {
 
 impl<'a> Write<'a> {
     /// Takes stored keys. Fails if one is foreign to the shadow.
-    #[inline]
+    #[inline(always)]
     pub fn inspect(args: &(impl Argv + ?Sized), keys: &Keys, call: &'a Call, db: i32) -> Result<Self> {
         let spec = call.spec;
         let grows = spec.flags.contains(Flags::DENYOOM);
@@ -72,7 +72,7 @@ impl<'a> Write<'a> {
         Ok(write)
     }
 
-    #[inline]
+    #[inline(always)]
     fn look_at(
         &mut self,
         args: &(impl Argv + ?Sized),
