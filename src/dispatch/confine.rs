@@ -4,14 +4,15 @@ use std::rc::Rc;
 
 use super::argv::{self, Edit};
 use super::catalogue::Commands;
-use super::cross_database;
-use super::guard::Batch;
+use super::guard::{self, Batch};
 use super::login::Login;
 use super::relay::Ticket;
+use super::session::Session;
 use super::space::Space;
+use super::{counters, cross_database};
 use crate::error::{Result, error};
-use crate::host::{Intercepted, Str};
-use crate::rewrite::{self, Answer, Flags, Kind, Plan, Spec, View, Way};
+use crate::host::{self, Intercepted, Str};
+use crate::rewrite::{self, Answer, Flags, Keys, Kind, Plan, Spec, View, Way};
 use crate::settings;
 
 /// A command with its namespace and its caller.
@@ -119,8 +120,41 @@ pub fn name_relay(command: &mut Intercepted, commands: &Commands, spec: &Spec) {
     command.insert(0, Str::new(b"ns.relay"));
 }
 
+/// Enforces the limits on a connection's command that could run in place, outside a transaction.
+/// If it needs the relay after all, returns what has been checked.
+#[inline(always)]
+pub fn admit_in_place(
+    command: &mut Intercepted,
+    keys: &Keys,
+    call: &Call,
+    session: &Session,
+) -> Result<Option<Origin>> {
+    if !guard::applies(call.spec, &call.space) {
+        return call.space.spend_command().map(|()| None);
+    }
+    // A paused write runs later, when what the guard has seen may no longer be true.
+    let Some(edit) = guard::edit_for(command, call.spec, &call.space).filter(|_| !host::is_paused()) else {
+        return Ok(Some(Origin::Client));
+    };
+    call.space.spend_command()?;
+    let in_place = guard::try_in_place(command, keys, call, edit, session.database(), Some(&session.watch))?;
+    Ok((!in_place).then_some(Origin::Counted))
+}
+
 #[inline]
-pub fn send_to_relay(command: &mut Intercepted, commands: &Commands, call: Call) -> Ticket {
+pub fn finish_in_place(command: &mut Intercepted, commands: &Commands, spec: &Spec, explicit: bool) {
+    counters().in_place.update(|count| count + 1);
+    run_in_place(command, commands, spec, explicit);
+}
+
+pub fn finish_by_relay(command: &mut Intercepted, commands: &Commands, call: Call, session: &Session) {
+    // In a cluster, the relay cannot measure keys of other slots.
+    call.space.accounts().for_each(|account| account.settle_before(0));
     name_relay(command, commands, call.spec);
-    Ticket::new(command.arg(0), call)
+    let queued = session.in_transaction();
+    let mut tickets = session.tickets.borrow_mut();
+    if !queued {
+        tickets.clear();
+    }
+    tickets.push_back(Ticket::new(command.arg(0), call));
 }

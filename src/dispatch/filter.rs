@@ -6,8 +6,9 @@ use std::rc::Rc;
 use super::catalogue::{self, Commands};
 use super::confine::{self, Call, Origin};
 use super::session::{self, Session};
+use super::shortcut::{self, Home};
 use super::space::Space;
-use super::{counters, effects, guard, refusal, script, shortcut, transaction, unresolved};
+use super::{effects, guard, refusal, script, transaction, unresolved};
 use crate::error::{Error, Result};
 use crate::host::entry::INTERNAL_ERROR;
 use crate::host::{self, Ctx, Filter, Global, Intercepted, KeyAccess, State, Str};
@@ -111,7 +112,7 @@ fn route(
     command: &mut Intercepted,
     commands: &'static Commands,
     entry: Option<Entry<'static>>,
-    session: &Session,
+    session: &Rc<Session>,
 ) -> Result<()> {
     let login = session.login();
     let is_ours = entry.is_some_and(Entry::asks_for_namespace);
@@ -133,24 +134,17 @@ fn route(
     confine::unwrap(command, start);
     let plan = confine::rewrite(command, spec, &space, &login)?;
 
-    let mut call = Call { spec, space, login, origin: Origin::Client };
-    if choose_way(command, &plan, &mut call, session, tenant_at.is_some())? == Way::Relay {
-        let queued = session.in_transaction();
-        let ticket = confine::send_to_relay(command, commands, call);
-        let mut tickets = session.tickets.borrow_mut();
-        if !queued {
-            tickets.clear();
-        }
-        tickets.push_back(ticket);
+    let call = Call { spec, space, login, origin: Origin::Client };
+    if let Some(origin) = admit(command, &plan, &call, session, tenant_at.is_some())? {
+        confine::finish_by_relay(command, commands, Call { origin, ..call }, session);
         return Ok(());
     }
-    counters().in_place.update(|count| count + 1);
-    confine::run_in_place(command, commands, spec, explicit);
+    confine::finish_in_place(command, commands, spec, explicit);
     if spec.rule.kind != Kind::Data {
         return effects::note(command, spec, Some(session));
     }
     if start == 0 && !session.in_transaction() {
-        shortcut::remember(session.id, call.login.confined, Some(call.space));
+        shortcut::remember(session.id, call.login.confined, Some(Home { call, session: session.clone() }));
     }
     Ok(())
 }
@@ -182,45 +176,31 @@ fn from_ordinary_user(
     }
 }
 
-/// Takes the limits into account, and if the command is to run in place, enforces them.
+/// Enforces the limits as far as the filter can. If the command needs the relay, returns what has been checked.
 #[inline(always)]
-fn choose_way(
+fn admit(
     command: &mut Intercepted,
     plan: &Plan,
-    call: &mut Call,
+    call: &Call,
     session: &Session,
     for_another: bool,
-) -> Result<Way> {
-    let (spec, space) = (call.spec, &call.space);
-    if !confine::uses_data(spec, command.count()) {
-        return Ok(Way::InPlace);
+) -> Result<Option<Origin>> {
+    if !confine::uses_data(call.spec, command.count()) {
+        return Ok(None);
     }
     // The filter runs before the server has checked the caller, and the relay after.
     if for_another && !may_spend(call, session) {
-        return Ok(Way::Relay);
+        return Ok(Some(Origin::Client));
     }
     if session.in_transaction() {
-        call.origin = Origin::Transaction;
-        return transaction::queue(command, plan, call, session);
+        return Ok(
+            (transaction::queue(command, plan, call, session)? == Way::Relay).then_some(Origin::Transaction)
+        );
     }
-    let guarded = guard::applies(spec, space);
-    // A paused write runs later, when what the guard has seen may no longer be true.
-    let in_place = plan.way == Way::InPlace
-        && !guard::reads_through(command, &plan.keys, space)
-        && !(guarded && host::is_paused());
-    let edit = in_place.then(|| guard::edit_for(command, spec, space, guarded)).flatten();
-    let Some(edit) = edit else {
-        space.accounts().for_each(|account| account.settle_before(0));
-        return Ok(Way::Relay);
-    };
-    space.spend_command()?;
-    if guarded
-        && !guard::try_in_place(command, &plan.keys, call, edit, session.database(), Some(&session.watch))?
-    {
-        call.origin = Origin::Counted;
-        return Ok(Way::Relay);
+    if plan.way == Way::Relay || guard::reads_through(command, &plan.keys, &call.space) {
+        return Ok(Some(Origin::Client));
     }
-    Ok(Way::InPlace)
+    confine::admit_in_place(command, &plan.keys, call, session)
 }
 
 /// Whether a caller of `NS.AS` is known to be one that may use up the tenant's limits.

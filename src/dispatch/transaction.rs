@@ -128,7 +128,9 @@ pub fn queue(command: &Intercepted, plan: &Plan, call: &Call, session: &Session)
     }
     let selected = session.transaction.borrow().as_ref().and_then(|open| open.database);
     let write = guarded
-        .then(|| Write::inspect(command, &plan.keys, call, selected.unwrap_or_else(|| session.database())))
+        .then(|| {
+            Write::inspect(command, &plan.keys, call, selected.unwrap_or_else(|| session.database()), true)
+        })
         .transpose()?;
     let mut transaction = session.transaction.borrow_mut();
     let claims = &mut transaction.as_mut().expect("the caller has checked").claims;

@@ -130,7 +130,7 @@ impl Catalogue {
 fn classify(spec: &mut Spec, word_id: usize) {
     spec.word_id = word_id;
     spec.rule = rule_for(spec);
-    spec.needs_prefix_only = !spec.flags.contains(Flags::MODULE)
+    spec.is_plain_data = !spec.flags.contains(Flags::MODULE)
         && matches!(
             spec.rule,
             Rule {

@@ -92,7 +92,7 @@ pub struct Spec {
     pub subcommands: Vec<Spec>,
     pub rule: Rule,
     /// A built-in data command with nothing special about it. Its plan is its keys, in place.
-    pub needs_prefix_only: bool,
+    pub is_plain_data: bool,
 }
 
 impl Spec {

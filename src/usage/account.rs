@@ -157,6 +157,14 @@ impl Account {
         self.gauge.borrow().as_ref().map_or(0, |gauge| gauge.total())
     }
 
+    /// Whether it makes no difference to the verdict if all of this is new, or replaces what is there.
+    #[inline]
+    pub fn is_far_from_limits(&self, bytes: u64, keys: u64) -> bool {
+        let Limits { maxmemory, maxkeys, .. } = self.limits.get();
+        // Below a sixteenth of the quota, the size of a write never decides.
+        (maxkeys == 0 || self.keys() + keys <= maxkeys) && (maxmemory == 0 || bytes <= maxmemory / 16)
+    }
+
     /// Whether it is further over a limit than single writes can bring it.
     pub fn is_far_over(&self) -> bool {
         let Limits { maxmemory, maxkeys, .. } = self.limits.get();

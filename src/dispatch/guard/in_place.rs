@@ -29,10 +29,7 @@ static DEADLINE: Global<Deadline> = Global::new();
 
 /// `None` if the command needs the relay, as far as its arguments tell.
 #[inline(always)]
-pub fn edit_for(command: &Intercepted, spec: &Spec, space: &Space, guarded: bool) -> Option<Edit> {
-    if !guarded {
-        return Some(None);
-    }
+pub fn edit_for(command: &Intercepted, spec: &Spec, space: &Space) -> Option<Edit> {
     let edit = space.ttl_policy().map(|policy| (policy, ttl_edit(spec, command, policy, host::now_ms())));
     let needs_relay = matches!(edit, Some((_, TtlEdit::Unknown | TtlEdit::NxToLt(_))))
         || spec.rule.growth == Growth::Opaque;
@@ -51,7 +48,7 @@ pub fn try_in_place(
     db: i32,
     watch: Option<&Cell<Option<Watch>>>,
 ) -> Result<bool> {
-    let write = Write::inspect(command, keys, call, db)?;
+    let write = Write::inspect(command, keys, call, db, matches!(edit, Some((_, TtlEdit::Keeps))))?;
     let mut watched = None;
     if let Some((policy, TtlEdit::Keeps)) = edit {
         for target in write.targets.iter().filter(|target| !target.usage.contains(KeyUse::RM)) {

@@ -1,5 +1,7 @@
 //! One guarded write: what it finds, what it needs, and what it is charged.
 
+use std::rc::Rc;
+
 use smallvec::SmallVec;
 
 use crate::cluster;
@@ -9,7 +11,7 @@ use crate::error::Result;
 use crate::host::{Ctx, KeyState, KeyType};
 use crate::rewrite::{self, Demand, Flags, Growth, KeyUse, Keys, Sources};
 use crate::shadow;
-use crate::usage::{self, Held, Need, Touch};
+use crate::usage::{self, Account, Held, Need, Touch};
 
 /// Bounds on what the server adds to a key, and to each element of a collection.
 const KEY_OVERHEAD: u64 = 96;
@@ -29,6 +31,8 @@ pub struct Write<'a> {
     call: &'a Call,
     pub targets: SmallVec<[Target; 2]>,
     demand: Demand,
+    /// The keys are taken for missing, without a look.
+    blind: bool,
     pub need: Need,
 }
 
@@ -37,13 +41,35 @@ fn string_len(state: Option<KeyState>) -> u64 {
 }
 
 impl<'a> Write<'a> {
-    /// Takes stored keys. Fails if one is foreign to the shadow.
+    /// Takes stored keys, and fails if one is foreign to the shadow. Unless the caller `wants_state`,
+    /// keys may be taken for missing where that cannot change the verdict on this one write.
     #[inline(always)]
-    pub fn inspect(args: &(impl Argv + ?Sized), keys: &Keys, call: &'a Call, db: i32) -> Result<Self> {
+    pub fn inspect(
+        args: &(impl Argv + ?Sized),
+        keys: &Keys,
+        call: &'a Call,
+        db: i32,
+        wants_state: bool,
+    ) -> Result<Self> {
         let spec = call.spec;
         let grows = spec.flags.contains(Flags::DENYOOM);
-        let mut write =
-            Self { call, targets: SmallVec::new(), demand: Demand::default(), need: Need::default() };
+        let mut write = Self {
+            call,
+            targets: SmallVec::new(),
+            demand: Demand::default(),
+            blind: false,
+            need: Need::default(),
+        };
+        if grows {
+            write.demand = rewrite::demand(spec, args);
+        }
+        // What a string replaces matters only near a limit, and in the shadow, where it may be foreign.
+        let has_room =
+            |account: &Rc<Account>| account.is_far_from_limits(write.demand.payload, args.count() as u64);
+        write.blind = spec.rule.growth == Growth::Replacement
+            && !call.space.shadow
+            && !wants_state
+            && call.space.account.as_ref().is_some_and(has_room);
         let elsewhere = (spec.rule.effect == Some(rewrite::Effect::CrossDatabase))
             .then(|| rewrite::other_database(spec, args))
             .flatten();
@@ -65,7 +91,6 @@ impl<'a> Write<'a> {
         }
         write.need.new_keys = write.new_keys(args);
         if grows && !write.targets.is_empty() {
-            write.demand = rewrite::demand(spec, args);
             write.need.grows = true;
             write.need.bytes = write.bytes(args, keys, db);
         }
@@ -82,7 +107,7 @@ impl<'a> Write<'a> {
         adds_key: bool,
     ) -> Result<()> {
         let Some(ctx) = Ctx::on_database(db) else { return Ok(()) };
-        let state = ctx.peek(args.string(index));
+        let state = if self.blind { None } else { ctx.peek(args.string(index)) };
         if self.call.space.shadow && state.is_some_and(|state| state.deadline.is_none()) {
             return shadow::refuse_foreign(args.at(index));
         }

@@ -45,7 +45,7 @@ pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>>
     shown.iter().filter(|key| !key.written).for_each(|key| command[key.index] = key.production.arg());
     let copies = || shown.iter().filter(|key| key.written);
     let write = (guard::applies(spec, space) || copies().next().is_some())
-        .then(|| Write::inspect(&*command, &keys, call, ctx.database()));
+        .then(|| Write::inspect(&*command, &keys, call, ctx.database(), false));
     let mut write = write.transpose()?;
     let policy = write.as_ref().and_then(|_| space.ttl_policy());
     if let Some(write) = &mut write {

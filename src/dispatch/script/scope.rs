@@ -148,7 +148,7 @@ impl Scope {
         } else if !guard::applies(call.spec, &call.space) {
             return Ok(true);
         }
-        match guard::edit_for(command, call.spec, &call.space, true).zip(self.database.get()) {
+        match guard::edit_for(command, call.spec, &call.space).zip(self.database.get()) {
             // A script's arguments must not grow there (see `pending`).
             Some((Some((_, TtlEdit::AppendDeadline(_))), _)) if host::is_valkey() => Ok(false),
             Some((edit, db)) => guard::try_in_place(command, keys, call, edit, db, None),
