@@ -1,6 +1,7 @@
 //! A small catalogue with one command of each shape, for tests and fuzzing without a server.
 
-use super::{Catalogue, Find, KeySpec, KeyUse, Spec};
+pub use super::Catalogue;
+use super::{Find, KeySpec, KeyUse, Spec};
 
 pub fn catalogue() -> Catalogue {
     let range = |index, last, step, usage| KeySpec { find: Find::Range { index, last, step }, usage };
@@ -72,4 +73,12 @@ pub fn rewrite(catalogue: &Catalogue, args: &[&[u8]]) -> crate::error::Result<(V
     super::other_database(spec, args);
     spec.rule.wait.map(|wait| (super::timeout_ms(wait, args), super::stream_ids(args)));
     Ok((rewritten, plan.way))
+}
+
+/// Fails if the rewrite does anything to an argument but add the prefix.
+pub fn check_rewrite(catalogue: &Catalogue, args: &[&[u8]]) {
+    let Ok((result, _)) = rewrite(catalogue, args) else { return };
+    for (after, before) in result.iter().skip(1).rev().zip(args.iter().rev()) {
+        assert!(after == before || after.strip_prefix(b"a:") == Some(before));
+    }
 }

@@ -1,4 +1,4 @@
-use super::fixture::{catalogue, rewrite};
+use super::fixture::{catalogue, check_rewrite, rewrite};
 use super::*;
 
 fn words(line: &str) -> Vec<&[u8]> {
@@ -145,10 +145,6 @@ fn random_commands_keep_their_shape() {
     for _ in 0..50_000 {
         let mut args = vec![*random.choice(&names).unwrap()];
         args.extend((0..random.usize(..9)).map(|_| *random.choice(&pool).unwrap()));
-        if let Ok((result, _)) = rewrite(&catalogue, &args) {
-            for (after, before) in result.iter().skip(1).rev().zip(args.iter().rev()) {
-                assert!(after == before || after.strip_prefix(b"a:") == Some(before));
-            }
-        }
+        check_rewrite(&catalogue, &args);
     }
 }
