@@ -12,6 +12,7 @@ SHELL := bash
 SETUP := scripts/setup.sh
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LIBRARY := $(TARGET)/release/libredis_ns.$(if $(filter Darwin,$(shell uname)),dylib,so)
+HOST = $(shell rustc -vV | sed -n 's/^host: //p')
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 DIST := redis-ns-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 
@@ -19,7 +20,7 @@ DIST := redis-ns-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 FIND_SERVER = REDIS_SERVER=$$($(SETUP) server $(REDIS_SERVER)); export REDIS_SERVER REDIS_NS_LIBRARY=$(LIBRARY)
 python = python=$$($(SETUP) python tests/requirements.txt $(1)); PYTHONPATH=tests $$python
 
-.PHONY: build run cluster test test-clients test-packaging demo soak valgrind fuzz bench lint install dist clean
+.PHONY: build run cluster test test-clients test-packaging demo soak sanitize fuzz bench lint install dist clean
 
 build:
 	@$(SETUP) build
@@ -52,11 +53,12 @@ demo: build
 soak: build
 	@$(FIND_SERVER); export SOAK_SECONDS=$(or $(SECONDS_EACH),300); $(call python) -m pytest -s --timeout 0 --show-capture no tests/soak $(ARGS)
 
-# Tests that move a lot of data, or that depend on the clock, are too slow for it.
-valgrind: build
-	@$(SETUP) program valgrind valgrind
-	@$(FIND_SERVER); export REDIS_WRAPPER="valgrind -q --undef-value-errors=no --soname-synonyms=somalloc=NONE"; \
-		$(call python) -m pytest -n 2 --timeout 900 $(or $(ARGS),tests/module)
+# Takes a REDIS_SERVER that was built with AddressSanitizer, and builds the module with it too.
+sanitize:
+	@$(SETUP) build
+	RUSTFLAGS="-Zsanitizer=address -Zexternal-clangrt" cargo +nightly build --release --locked --target $(HOST)
+	@$(FIND_SERVER); export REDIS_NS_LIBRARY=$(TARGET)/$(HOST)/release/libredis_ns.so ASAN_OPTIONS=detect_leaks=0; \
+		$(call python) -m pytest -n 2 tests/module $(ARGS)
 
 fuzz:
 	@$(SETUP) build

@@ -7,9 +7,8 @@ import statistics
 
 from contenders import LIMITS, TTLS, Field, with_expire
 from driver import Contender, Result, interleaved, print_table, run
-from workloads import CORE, MORE, RELAYED, SCRIPTS, Workload, random_mix
-
 from harness import VERSION
+from workloads import CORE, MORE, RELAYED, SCRIPTS, Workload, random_mix
 
 PEERS = ["Lua", "twemproxy", "Kvrocks"]
 WITH_EXPIRE = "stock + EXPIRE"
@@ -30,10 +29,18 @@ def measure(
     run_it = functools.partial(run, keys=workload.keys, errors_expected=workload.errors_expected)
     for contender in contenders:
         contender.reset()
-        run_it(contender, workload.fill or workload.units, limit=workload.keys * workload.fill_passes, in_order=True)
+        run_it(
+            contender,
+            workload.fill or workload.units,
+            limit=workload.keys * workload.fill_passes,
+            in_order=True,
+        )
     return {
         pipeline: interleaved(
-            {c.name: functools.partial(run_it, c, workload.units, pipeline=pipeline, seconds=seconds) for c in contenders},
+            {
+                c.name: functools.partial(run_it, c, workload.units, pipeline=pipeline, seconds=seconds)
+                for c in contenders
+            },
             rounds,
         )
         for pipeline in pipelines
@@ -59,11 +66,19 @@ def compare(full: bool, only: list[str]) -> dict[str, float]:
     """Prints the tables, and returns each contender's share of stock on the core commands."""
     with contextlib.ExitStack() as stack:
         field = Field(stack, SCRIPTS)
-        contenders = [field.stock(), field.ordinary(), *([field.tenant("plain")] if VERSION >= (7, 2) else [])]
+        contenders = [
+            field.stock(),
+            field.ordinary(),
+            *([field.tenant("plain")] if VERSION >= (7, 2) else []),
+        ]
         contenders += [field.tenant("NS.X"), field.wrapped("NS.AS", "NS.AS", "acme")]
         contenders += [field.wrapped("NS.SHADOW", "NS.SHADOW"), field.shadow_login()]
         contenders += [field.stock(WITH_EXPIRE, with_expire)]
-        contenders += [field.tenant("quotas", *LIMITS), field.tenant("quotas + TTLs", *LIMITS, *TTLS), field.lua()]
+        contenders += [
+            field.tenant("quotas", *LIMITS),
+            field.tenant("quotas + TTLs", *LIMITS, *TTLS),
+            field.lua(),
+        ]
         workloads = CORE + RELAYED
         if full:
             seed = random.randrange(10**6)
@@ -83,9 +98,16 @@ def compare(full: bool, only: list[str]) -> dict[str, float]:
         show(f"Pipelines of {pipeline}", table)
         if not only:
             rows = [
-                [name, f"{mean_share(table, name):.2f}", f"{result.per_second / 1000:.0f}", f"{result.p99_ms:.2f}"]
+                [
+                    name,
+                    f"{mean_share(table, name):.2f}",
+                    f"{result.per_second / 1000:.0f}",
+                    f"{result.p99_ms:.2f}",
+                ]
                 for name, result in table["SET"].items()
                 if name != WITH_EXPIRE
             ]
-            print_table([f"Pipelines of {pipeline}", "core commands / stock", "SET, 1000/s", "SET p99, ms"], rows)
+            print_table(
+                [f"Pipelines of {pipeline}", "core commands / stock", "SET, 1000/s", "SET p99, ms"], rows
+            )
     return {} if only else {name: mean_share(tables[32], name) for name in tables[32]["GET"]}

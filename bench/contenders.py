@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from driver import Command, Contender, Key, Unit
-
 from harness import VERSION, Client, Server, free_port, wait_until
 from harness.client import Word
 
@@ -38,7 +37,9 @@ def with_expire(unit: Unit) -> Unit:
 def on(server: Server, name: str, translate: Callable[[Unit], Unit], *credentials: Word) -> Contender:
     assert server.process
     login: Command | None = ["AUTH", *credentials] if credentials else None
-    return Contender(name, server.port, [server.process.pid], translate, [login], reset=lambda: server.root("FLUSHALL"))
+    return Contender(
+        name, server.port, [server.process.pid], translate, [login], reset=lambda: server.root("FLUSHALL")
+    )
 
 
 class Field:
@@ -49,7 +50,9 @@ class Field:
         self.servers: dict[str, Server] = {}
 
     def server(self, name: str, module: bool = True) -> Server:
-        server = self.servers[name] = self.stack.enter_context(Server(module=module))
+        server = self.servers[name] = self.stack.enter_context(
+            Server("enable-debug-command no", module=module)
+        )
         for script in self.scripts:
             server.root("SCRIPT", "LOAD", script)
         return server
@@ -83,7 +86,9 @@ class Field:
     def lua(self) -> Contender:
         server = self.server("Lua", module=False)
         sha = server.root("SCRIPT", "LOAD", WRAPPER)
-        return on(server, "Lua", each(lambda command: ["EVALSHA", sha, 1, command[1], command[0], *command[2:]]))
+        return on(
+            server, "Lua", each(lambda command: ["EVALSHA", sha, 1, command[1], command[0], *command[2:]])
+        )
 
     def peer(self, command: list[str], port: int) -> int:
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -103,10 +108,14 @@ class Field:
         """It adds no prefix and checks no ACL, so it is the least that a proxy costs."""
         server, port = self.server("twemproxy", module=False), free_port()
         conf = server.dir / "proxy.yml"
-        conf.write_text(f"pool:\n  listen: 127.0.0.1:{port}\n  redis: true\n  servers:\n  - 127.0.0.1:{server.port}:1\n")
+        conf.write_text(
+            f"pool:\n  listen: 127.0.0.1:{port}\n  redis: true\n  servers:\n  - 127.0.0.1:{server.port}:1\n"
+        )
         contender = on(server, "twemproxy", each(prefixed))
         contender.port = port
-        contender.pids.append(self.peer(["nutcracker", "-c", str(conf), "-a", "127.0.0.1", "-s", str(free_port())], port))
+        contender.pids.append(
+            self.peer(["nutcracker", "-c", str(conf), "-a", "127.0.0.1", "-s", str(free_port())], port)
+        )
         return contender
 
     def kvrocks(self) -> Contender:
@@ -117,4 +126,6 @@ class Field:
         pid = self.peer([os.environ.get("KVROCKS", "kvrocks"), "-c", str(conf)], port)
         admin = Client(port)
         admin("AUTH admin"), admin("NAMESPACE ADD acme token")
-        return Contender("Kvrocks", port, [pid], each(list), [["AUTH", "token"]], reset=lambda: admin("FLUSHALL"))
+        return Contender(
+            "Kvrocks", port, [pid], each(list), [["AUTH", "token"]], reset=lambda: admin("FLUSHALL")
+        )

@@ -86,7 +86,9 @@ def run(
     text = json.dumps(job)
     keep_apart(contender.pids)
     before = cpu_seconds(contender.pids)
-    outcome = json.loads(subprocess.run([LOAD], input=text, text=True, stdout=subprocess.PIPE, check=True).stdout)
+    outcome = json.loads(
+        subprocess.run([LOAD], input=text, text=True, stdout=subprocess.PIPE, check=True).stdout
+    )
     cpu = cpu_seconds(contender.pids) - before
     if outcome["errors"] and not errors_expected:
         raise RuntimeError(f"{contender.name}: {outcome['first_error']}")

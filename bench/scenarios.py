@@ -9,10 +9,9 @@ import time
 
 from contenders import Field, each, on
 from driver import Command, Contender, cpu_seconds, interleaved, print_table, run
-from workloads import CORE, KEY, STRINGS
-
 from harness import Server, wait_until
 from harness.cluster import CLI
+from workloads import CORE, KEY, STRINGS
 
 Rows = list[tuple[str, str]]
 GET = CORE[1].units
@@ -64,8 +63,15 @@ def many_tenants(field: Field, count: int) -> Rows:
     rows = []
     for pipeline in 1, 32:
         run_it = functools.partial(run, admin, keys=100_000, seconds=0.1, pipeline=pipeline)
-        costs = interleaved({"get": functools.partial(run_it, GET), "resolve": functools.partial(run_it, [[resolve]])}, 7)
-        rows.append((f"RESOLVE, in GETs, pipelines of {pipeline}", f"{costs['resolve'].cpu_us / costs['get'].cpu_us:.1f}"))
+        costs = interleaved(
+            {"get": functools.partial(run_it, GET), "resolve": functools.partial(run_it, [[resolve]])}, 7
+        )
+        rows.append(
+            (
+                f"RESOLVE, in GETs, pipelines of {pipeline}",
+                f"{costs['resolve'].cpu_us / costs['get'].cpu_us:.1f}",
+            )
+        )
     first, last = (sum(part) / len(part) * 1000 for part in (times[: count // 10], times[-count // 10 :]))
     return [
         (f"Speed with {count:,} tenants / with one", f"{plain:.2f}"),
@@ -106,7 +112,9 @@ def purge(field: Field, keys: int) -> Rows:
         return keys / (time.monotonic() - started)
 
     ours = rate(functools.partial(server.root, "NS.LOADTEST PURGE"))
-    theirs = rate(functools.partial(subprocess.run, by_hand, shell=True, check=True, stdout=subprocess.DEVNULL))
+    theirs = rate(
+        functools.partial(subprocess.run, by_hand, shell=True, check=True, stdout=subprocess.DEVNULL)
+    )
     run(writer, STRINGS, keys=keys, limit=keys, in_order=True)
     server.root("NS.LOADTEST PURGE ASYNC")
     beside = run(bystander, GET, keys=keys, seconds=keys / ours / 2, pipeline=1, connections=1)
@@ -127,7 +135,9 @@ def noisy_neighbour(field: Field) -> Rows:
     for rate in 0, 1000:
         server.root("NS.TENANT", "SET", "acme", "MAXRATE", rate)
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            flood = pool.submit(run, noisy, [[["LRANGE", KEY, 0, -1]]], keys=100, seconds=1.6, errors_expected=True)
+            flood = pool.submit(
+                run, noisy, [[["LRANGE", KEY, 0, -1]]], keys=100, seconds=1.6, errors_expected=True
+            )
             time.sleep(0.4)
             rows.append((f"Beside a flood of LRANGE, MAXRATE {rate}", f"{listen().p99_ms:.2f} ms"))
             flood.result()

@@ -5,7 +5,6 @@ import itertools
 from dataclasses import dataclass, field
 
 from driver import Command, Key, Unit
-
 from harness import Client
 from harness.commands import ALL_KEYS, random_commands
 
@@ -50,7 +49,9 @@ CORE = [
     write("SETBIT", ["SETBIT", KEY, 100, 1]),
 ]
 RELAYED = [
-    Workload("BLPOP with data", [[["BLPOP", KEY, 1]]], [[["RPUSH", KEY, *["v"] * 100]]], keys=100, fill_passes=600),
+    Workload(
+        "BLPOP with data", [[["BLPOP", KEY, 1]]], [[["RPUSH", KEY, *["v"] * 100]]], keys=100, fill_passes=600
+    ),
     script("five-call script", FIVE_CALLS),
     script("the same in a loop", IN_A_LOOP),
 ]
@@ -59,8 +60,13 @@ MORE = [
     Workload("XADD", [[["XADD", KEY, "MAXLEN", 10, "*", "field", VALUE]]], keys=1000, fill_passes=20),
     Workload("MGET of 100", [[["MGET", *[KEY] * 100]]], STRINGS),
     Workload("MSET of 100", [[["MSET", *[KEY, VALUE] * 100]]], STRINGS),
-    Workload("transaction of 3", [[["MULTI"], ["SET", KEY, VALUE], ["STRLEN", KEY], ["GET", KEY], ["EXEC"]]], STRINGS),
+    Workload(
+        "transaction of 3",
+        [[["MULTI"], ["SET", KEY, VALUE], ["STRLEN", KEY], ["GET", KEY], ["EXEC"]]],
+        STRINGS,
+    ),
     Workload("SCAN", [[["SCAN", 0, "MATCH", Key("*"), "COUNT", 100]]], STRINGS),
+    Workload("SET with EX", [[["SET", KEY, VALUE, "EX", 600]]], simple=True),
     write("SET, 1 KB key", ["SET", LONG_KEY, VALUE], keys=20_000),
     write("SET, 64 KB value", ["SET", KEY, "v" * 65536], keys=1000),
     Workload("GET, 64 KB value", [[["GET", KEY]]], [[["SET", KEY, "v" * 65536]]], keys=1000, simple=True),
@@ -69,10 +75,25 @@ MORE = [
 
 def random_mix(root: Client, seed: int) -> Workload:
     """Commands drawn from all that the server has, less those that wait, scan or change the connection."""
-    left_out = ("BL", "BR", "BZ", "EVAL", "FCALL", "SORT", "KEYS", "DBSIZE", "RANDOMKEY", "SELECT", "WATCH", "UNWATCH")
+    left_out = (
+        "BL",
+        "BR",
+        "BZ",
+        "EVAL",
+        "FCALL",
+        "SORT",
+        "KEYS",
+        "DBSIZE",
+        "RANDOMKEY",
+        "SELECT",
+        "WATCH",
+        "UNWATCH",
+    )
     left_out += ("PFDEBUG", "NOSUCH", "RESTORE")
     drawn = (command for command, _ in itertools.islice(random_commands(root, seed), 3000))
-    keys = {key: Key(f"key{number}") for number, key in enumerate(ALL_KEYS) if key not in ("STORE", "WEIGHTS")}
+    keys = {
+        key: Key(f"key{number}") for number, key in enumerate(ALL_KEYS) if key not in ("STORE", "WEIGHTS")
+    }
     units: list[Unit] = [
         [[keys.get(word, word) for word in command]]
         for command in drawn

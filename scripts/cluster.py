@@ -9,8 +9,10 @@ from harness.cluster import CLI
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 with Cluster("cluster-node-timeout 5000", replicas=True) as cluster, contextlib.suppress(KeyboardInterrupt):
-    print(f"""
-Primaries on ports {[node.port for node in cluster.primaries]}, replicas on {[node.port for node in cluster.replicas]}.
+    print(
+        f"""
+Primaries are on ports {[node.port for node in cluster.primaries]}.
+Replicas are on ports {[node.port for node in cluster.replicas]}.
 Ctrl-C stops them all. In another terminal:
 
   {CLI} -c -p {cluster.nodes[0].port} NS.TENANT CREATE acme
@@ -18,5 +20,7 @@ Ctrl-C stops them all. In another terminal:
 
   SET foo bar
   NS.WHOAMI
-""", flush=True)
+""",
+        flush=True,
+    )
     signal.pause()

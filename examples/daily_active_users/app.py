@@ -8,6 +8,8 @@ from typing import Any
 
 import redis
 
+TODAY = "dau:2027-01-02"
+
 
 class TenantRedis(redis.Redis):
     """Sends every command as `NS.AS <tenant> <command>`. Cheap enough to make for each request."""
@@ -30,17 +32,19 @@ def main(port: int) -> None:
     for tenant in "acme", "globex":
         admin.execute_command("NS.TENANT", "CREATE", tenant, "LOGIN", "no")  # type: ignore[no-untyped-call]
     # The server has `ns.prefix-format t:%s:`, and this user may touch nothing outside `t:`.
-    admin.acl_setuser("web", enabled=True, passwords=["+web-password"], commands=["+@all", "-@admin"], keys=["t:*"])
+    admin.acl_setuser(
+        "web", enabled=True, passwords=["+web-password"], commands=["+@all", "-@admin"], keys=["t:*"]
+    )
     pool = redis.ConnectionPool(host="127.0.0.1", port=port, username="web", password="web-password")
 
     for tenant, user_id in [("acme", 1), ("acme", 7), ("acme", 7), ("globex", 1)]:
-        TenantRedis(pool, tenant).setbit("dau:2027-01-02", user_id, 1)
+        TenantRedis(pool, tenant).setbit(TODAY, user_id, 1)
     for tenant in "acme", "globex":
         client = TenantRedis(pool, tenant)
-        print(f"{tenant}: {client.bitcount('dau:2027-01-02')} active, user 7: {client.getbit('dau:2027-01-02', 7)}")
+        print(f"{tenant}: {client.bitcount(TODAY)} active, user 7: {client.getbit(TODAY, 7)}")
 
     try:
-        redis.Redis(connection_pool=pool).setbit("dau:2027-01-02", 9, 1)
+        redis.Redis(connection_pool=pool).setbit(TODAY, 9, 1)
     except redis.exceptions.NoPermissionError:
         print("without the wrapper: NOPERM")
 

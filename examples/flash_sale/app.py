@@ -62,7 +62,8 @@ def main(port: int) -> None:
     print("shadow keys after the purge:", loadtest("STATUS")["keys"])
     orders = len(list(production.scan_iter("order:*")))
     stats: Any = production.info("stats")
-    print(f"production: {orders} orders, stock {production.get('stock:phone')!s}, {stats['evicted_keys']} evicted")
+    stock = str(production.get("stock:phone"))
+    print(f"production: {orders} orders, stock {stock}, {stats['evicted_keys']} evicted")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,9 @@ def create_app(port: int) -> Flask:
         # The limit is for the studio's address, not for this backend's.
         origin = request.remote_addr or abort(400)
         try:
-            return call("NS.TENANT", "REGISTER", request.get_json()["name"], "FROM", origin, "LOGIN", "no"), 201
+            return call(
+                "NS.TENANT", "REGISTER", request.get_json()["name"], "FROM", origin, "LOGIN", "no"
+            ), 201
         except redis.ResponseError as error:
             abort(429 if "rate limit" in str(error) else 400)
 
@@ -62,7 +64,9 @@ def main(port: int) -> None:
     ]:
         http.put(path, headers=logins[name])
     for name, login in logins.items():
-        board, friends = (http.get(path, headers=login).get_json() for path in ("/leaderboard", "/friends/ann"))
+        board, friends = (
+            http.get(path, headers=login).get_json() for path in ("/leaderboard", "/friends/ann")
+        )
         print(f"{name} is {studios[name]['tenant_id']}: leaderboard {board}, ann's friends {friends}")
     print("wrong secret:", http.get("/leaderboard", headers={"Authorization": "Bearer sk_0"}).status_code)
     print("more registrations:", [http.post("/studios", json={"name": "Spam"}).status_code for _ in range(4)])

@@ -13,7 +13,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     });
     for file in [input, &resealed.collect::<Vec<u8>>()] {
         if let Ok(contents) = parse_registry(file) {
-            assert!(parse_registry(&contents.to_bytes()).is_ok_and(|again| again.records == contents.records));
+            assert!(
+                parse_registry(&contents.to_bytes()).is_ok_and(|again| again.records == contents.records)
+            );
         }
     }
 });

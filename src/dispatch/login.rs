@@ -14,7 +14,7 @@ const NOT_YOURS: Error = Error::fixed("NOPERM a confined user cannot act for a t
 
 static SETTINGS_CHANGES: Global<Cell<u64>> = Global::new();
 
-static LAST_WITHOUT_SESSION: Global<Cell<Option<(u64, Rc<Login>)>>> = Global::new();
+static LAST_WITHOUT_SESSION: Global<Cell<Option<Rc<Login>>>> = Global::new();
 
 /// A `Login` holds for as long as this number stays.
 #[inline]
@@ -33,6 +33,7 @@ pub struct Login {
     /// On Redis 7.0 the registry's logins may run no native data command, or they would get past
     /// their limits. So their `NS.*` commands are not checked against their ACL again.
     pub vouched_for: bool,
+    epoch: u64,
     home: OnceCell<Result<Rc<Space>>>,
 }
 
@@ -46,6 +47,7 @@ impl Login {
                 || settings.tenant_users.borrow().matches(user),
             prefixes_subscriptions: settings.subscribe_prefixing.borrow().matches(user),
             vouched_for: registered && !host::knows_callers(),
+            epoch: epoch(),
             home: OnceCell::new(),
             name,
         }
@@ -54,9 +56,9 @@ impl Login {
     /// For callers without a session, who mostly send many commands in a row.
     pub fn recent(name: Str) -> Rc<Self> {
         let last = LAST_WITHOUT_SESSION.get();
-        let known = last.take().filter(|(at, login)| *at == epoch() && login.name.bytes() == name.bytes());
-        let login = known.map_or_else(|| Rc::new(Self::new(name)), |(_, login)| login);
-        last.set(Some((epoch(), login.clone())));
+        let known = last.take().filter(|login| login.epoch == epoch() && login.name.bytes() == name.bytes());
+        let login = known.unwrap_or_else(|| Rc::new(Self::new(name)));
+        last.set(Some(login.clone()));
         login
     }
 

@@ -17,6 +17,13 @@ pub(super) fn skip_next(skip: bool) {
     SKIP_NEXT.store(skip, Relaxed);
 }
 
+static TRAFFIC: AtomicBool = AtomicBool::new(false);
+
+/// Whether any command but the module's own has come since the last call.
+pub fn take_traffic() -> bool {
+    TRAFFIC.swap(false, Relaxed)
+}
+
 pub trait Filter {
     fn filter(command: &mut Intercepted);
     /// Called after `filter` panicked, with the command in any state.
@@ -32,6 +39,7 @@ impl Ctx<'_> {
             if SKIP_NEXT.load(Relaxed) {
                 return skip_next(false);
             }
+            TRAFFIC.store(true, Relaxed);
             if guarded(|| F::filter(&mut Intercepted(raw, Cell::new(0)))).is_none() {
                 guarded(|| F::refuse(&mut Intercepted(raw, Cell::new(0))));
             }

@@ -41,7 +41,7 @@ pub use config::Setting;
 pub use context::{Ctx, State};
 pub use events::{Event, KeyEvents, KeyListener};
 pub use file_lock::try_lock_file;
-pub use filter::{Filter, Intercepted};
+pub use filter::{Filter, Intercepted, take_traffic};
 pub use global::Global;
 pub use info::{Info, InfoSource};
 pub use key::{KeyState, KeyType};

@@ -28,7 +28,7 @@ pub fn after(delay: Duration, job: impl FnOnce() + 'static) {
     };
 }
 
-/// From another thread: has the event loop run `job` soon.
+/// Has the event loop run `job` in its next round. May be called from any thread.
 pub fn wake_main_thread(job: &'static fn()) {
     extern "C" fn woken(data: *mut c_void) {
         // SAFETY: `data` is the static reference below.

@@ -1,7 +1,7 @@
 //! Work that takes longer than one command may: `async` code, run in slices on the main thread.
 //!
-//! All tasks share a slice of about a millisecond, and clients get at least as long between two
-//! slices. There are no wakers. A task that waits says when it wants to be looked at again.
+//! All tasks share a slice of about a millisecond, and clients that have work get at least as long
+//! between two slices. There are no wakers. A task that waits says when it wants to be looked at again.
 
 mod client;
 mod jobs;
@@ -63,6 +63,10 @@ pub fn run_slice() {
             executor.tasks.borrow_mut().push_back(task);
         }
         if Instant::now() >= end {
+            if !host::take_traffic() {
+                // A timer that is set from a timer waits a millisecond at least.
+                return host::wake_main_thread(&(run_slice as fn()));
+            }
             want(SLICE);
             break;
         }

@@ -148,12 +148,13 @@ fn report(name: &[u8], outcome: Result<()>) {
     }
 }
 
+/// The one in most use first: the server tries key patterns in order.
 fn prefixes(id: &[u8]) -> Result<Vec<Prefix>> {
     let layout = settings::layout();
     Ok(match Role::of(id) {
         Role::Shadow(None) => vec![layout.shadow().clone()],
         Role::Shadow(Some(tenant)) => vec![layout.shadow().around(&layout.tenant(tenant)?)],
-        Role::Plain => vec![layout.shadow().around(&layout.tenant(id)?), layout.tenant(id)?],
+        Role::Plain => vec![layout.tenant(id)?, layout.shadow().around(&layout.tenant(id)?)],
     })
 }
 

@@ -18,8 +18,16 @@ def run_together(app, port, logins, extra=lambda user: []):
     """Each application checks its own results, and at the end sets `done` to its name."""
     processes = []
     for user, secret in logins.items():
-        command = [RUNNERS[Path(app).suffix], APPS / app, f"redis://{user}:{secret}@127.0.0.1:{port}", user, *extra(user)]
-        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
+        command = [
+            RUNNERS[Path(app).suffix],
+            APPS / app,
+            f"redis://{user}:{secret}@127.0.0.1:{port}",
+            user,
+            *extra(user),
+        ]
+        processes.append(
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        )
     try:
         for process in processes:
             output, _ = process.communicate(timeout=90)
@@ -43,7 +51,10 @@ def test_two_tenants_finish_their_own_jobs(server, root, app):
 def test_cluster_clients_are_never_redirected(start_cluster, app):
     cluster = start_cluster()
     admin = cluster.connect()
-    logins = {"a": admin.map("NS.TENANT CREATE a")["app_secret"], "shadow.a": admin.map("NS.LOADTEST LOGIN a")["password"]}
+    logins = {
+        "a": admin.map("NS.TENANT CREATE a")["app_secret"],
+        "shadow.a": admin.map("NS.LOADTEST LOGIN a")["password"],
+    }
     run_together(app, cluster.nodes[0].port, logins, lambda user: ["cluster"])
     assert not any("errorstat_MOVED" in node.root.info("errorstats") for node in cluster.nodes)
     assert [admin("NS.AS a GET done"), admin("NS.SHADOW NS.AS a GET done")] == ["a", "shadow.a"]

@@ -23,14 +23,18 @@ class Cluster:
             self.primaries = [self.start_node() for _ in range(shards)]
             self.replicas = [self.start_node() for _ in range(shards * replicas)]
             for number, node in enumerate(self.primaries):
-                node.root("CLUSTER", "ADDSLOTSRANGE", SLOTS * number // shards, SLOTS * (number + 1) // shards - 1)
+                node.root(
+                    "CLUSTER", "ADDSLOTSRANGE", SLOTS * number // shards, SLOTS * (number + 1) // shards - 1
+                )
                 node.root("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
             self.meet()
             for replica, primary in zip(self.replicas, self.primaries, strict=False):
                 replica.root("CLUSTER", "REPLICATE", primary.root("CLUSTER MYID"))
             for replica, primary in zip(self.replicas, self.primaries, strict=False):
                 replica.catch_up(primary)
-            wait_until(lambda: all(n.root("CLUSTER NODES").count("slave") == len(self.replicas) for n in self.nodes))
+            wait_until(
+                lambda: all(n.root("CLUSTER NODES").count("slave") == len(self.replicas) for n in self.nodes)
+            )
             on_failure.pop_all()
 
     def start_node(self, *config: str) -> Server:
@@ -41,7 +45,9 @@ class Cluster:
     def meet(self) -> None:
         for number, node in enumerate(self.nodes):
             for other in self.nodes[:number]:
-                node.root("CLUSTER", "MEET", "127.0.0.1", other.port, other.root("CONFIG GET cluster-port")[1])
+                node.root(
+                    "CLUSTER", "MEET", "127.0.0.1", other.port, other.root("CONFIG GET cluster-port")[1]
+                )
         self.wait_until_up()
 
     def wait_until_up(self) -> None:

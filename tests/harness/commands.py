@@ -54,7 +54,8 @@ MEMORY USAGE $K #shape; KEYS (*|s*|a:*|?1|[lz]*) #sorted; DBSIZE; RANDOMKEY #sha
 SORT (l1|l2) (ALPHA|BY s*|BY h*->f DESC|BY nosort) (|GET #|GET s* GET h*->g) (|LIMIT 0 2) (|STORE $L)
 SORT_RO $L (|GET s*) ALPHA (|STORE $L); SORT ($T|$Z) ALPHA (|STORE $L STORE $L|NEW $L)
 LPUSH $L $v $v; RPUSH $L $v $v; LPUSHX $L $v; RPUSHX $L $v; LPOP $L (|2); RPOP $L (|2); LLEN $L
-LINDEX $L $i; LINSERT $L BEFORE $v $v; LPOS $L $v; LRANGE $L 0 -1; LREM $L $i $v; LSET $L $i $v; LTRIM $L $i $i
+LINDEX $L $i; LINSERT $L BEFORE $v $v; LPOS $L $v; LRANGE $L 0 -1; LREM $L $i $v
+LSET $L $i $v; LTRIM $L $i $i
 LMOVE $L $L LEFT RIGHT; RPOPLPUSH $L $L; LMPOP (2|2|$bad) $L $L LEFT (|COUNT 2)
 BLPOP $L $L (0.002|-1|x); BRPOP $L $L 0.002; BLMOVE $L $L RIGHT LEFT 0.002; BRPOPLPUSH $L $L 0.002
 BLMPOP 0.002 (2|2|$bad) $L $L RIGHT (|COUNT 2)
@@ -103,7 +104,8 @@ GET; HSET $H $f; XGROUP CREATE $X; NOSUCHCOMMAND $v
 SCRIPT = "redis.call('SET', KEYS[1], ARGV[1]) return {KEYS[1], redis.call('RPUSH', 'l'..1, ARGV[1])}"
 READER = "local r = {} for i = 1, 2 do r[i] = redis.call('EXISTS', KEYS[1], 's'..i) end return r"
 LIBRARY = """#!lua name=fixture
-redis.register_function('put', function(keys, args) return {keys[1], redis.call('LPUSH', keys[1], args[1])} end)
+redis.register_function('put',
+    function(keys, args) return {keys[1], redis.call('LPUSH', keys[1], args[1])} end)
 redis.register_function{function_name='get', flags={'no-writes'},
     callback=function(keys) return redis.call('MGET', keys[1], 's2') end}"""
 
@@ -133,7 +135,9 @@ def random_commands(root: Client, seed: int) -> Iterator[tuple[list[str], str]]:
     rng = random.Random(seed)
     values = {**KEYS, **VALUES, **prepare(root)}
     known = {*root("COMMAND LIST"), "nosuchcommand"}
-    templates = [t.strip() for t in re.split("[;\n]", TEMPLATES) if t.strip() and t.split()[0].lower() in known]
+    templates = [
+        t.strip() for t in re.split("[;\n]", TEMPLATES) if t.strip() and t.split()[0].lower() in known
+    ]
     # Writes that fill keys come more often, so that the other commands find something.
     fillers = ("SET", "RPUSH", "HSET", "SADD", "ZADD", "XADD", "GEOADD", "PFADD", "ARSET", "XGROUP CREATE")
     templates += 4 * [t for t in templates if t.startswith(tuple(name + " $" for name in fillers))]
@@ -144,9 +148,14 @@ def random_commands(root: Client, seed: int) -> Iterator[tuple[list[str], str]]:
 
     while True:
         for template in rng.sample(templates, len(templates)):
-            *line, last = re.sub(r"\((.*?)\)", lambda choice: rng.choice(choice[1].split("|")), template).split()
+            *line, last = re.sub(
+                r"\((.*?)\)", lambda choice: rng.choice(choice[1].split("|")), template
+            ).split()
             comparison = last[1:] if last in ("#sorted", "#shape", "#ttl") else ""
-            yield [re.sub(r"\$[A-Za-z]+", fill, word) for word in line + [last] * (not comparison)], comparison
+            yield (
+                [re.sub(r"\$[A-Za-z]+", fill, word) for word in line + [last] * (not comparison)],
+                comparison,
+            )
 
 
 READERS = {

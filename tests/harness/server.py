@@ -135,7 +135,10 @@ class Server:
     def catch_up(self, primary: "Server") -> None:
         def is_level() -> bool:
             ours, theirs = self.root.info("replication"), primary.root.info("replication")
-            return ours["master_link_status"] == "up" and ours["master_repl_offset"] == theirs["master_repl_offset"]
+            return (
+                ours["master_link_status"] == "up"
+                and ours["master_repl_offset"] == theirs["master_repl_offset"]
+            )
 
         wait_until(is_level)
 

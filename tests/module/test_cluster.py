@@ -29,7 +29,9 @@ def can_log_in(node, secret):
 
 
 def total(cluster, *command):
-    return sum(node.root(*command) for node in cluster.nodes if node.process and node.root("ROLE")[0] == "master")
+    return sum(
+        node.root(*command) for node in cluster.nodes if node.process and node.root("ROLE")[0] == "master"
+    )
 
 
 @contextlib.contextmanager
@@ -42,7 +44,12 @@ def frozen(node):
 
 
 @pytest.mark.parametrize(
-    "line, cause", [("ns.slot-safe-prefix no", "wrong slots"), ("ns.prefix-format {%s:}", "braces"), ("ns.shadow-prefix {s}", "braces")]
+    "line, cause",
+    [
+        ("ns.slot-safe-prefix no", "wrong slots"),
+        ("ns.prefix-format {%s:}", "braces"),
+        ("ns.shadow-prefix {s}", "braces"),
+    ],
 )
 def test_settings_that_would_misplace_keys_are_refused(start, line, cause):
     with pytest.raises(StartError, match=cause):
@@ -52,7 +59,8 @@ def test_settings_that_would_misplace_keys_are_refused(start, line, cause):
 def test_every_node_replies_as_it_would_to_the_bare_command(cluster):
     secret = create(cluster, "acme")
     commands = [
-        "SET foo v", "MSET lock 1 queue:{lock} 2", "MSET a 1 b 2", "RPUSH {q}1 x", "BLPOP {q}0 {q}1 1", "BLPOP a b 1",
+        "SET foo v", "MSET lock 1 queue:{lock} 2", "MSET a 1 b 2", "RPUSH {q}1 x", "BLPOP {q}0 {q}1 1",
+        "BLPOP a b 1",
         "LMPOP 1 {q}1 LEFT", "XADD s 1-1 f v", "XREAD STREAMS s 0", "SPUBLISH c m", "ZUNIONSTORE {z}d 1 {z}s",
         "EVAL \"return redis.call('INCR', KEYS[1])\" 1 n", "EVAL 'for i = 1, 2 do end return KEYS' 1 bar",
         "EVAL 'return 1' 2 a b", "SORT {q}1 STORE {q}2", "MULTI", "INCR {t}1", "BLPOP {t}2 1", "EXEC",
@@ -139,7 +147,9 @@ def test_a_revoked_secret_stays_revoked_when_a_node_that_missed_it_takes_over(st
     heir.root.pipeline(["NS.TENANT SET a MAXKEYS 5"])
     leader.start()
     for node in cluster.nodes:
-        wait_until(lambda node=node: can_log_in(node, new) and node.root.map("NS.TENANT GET a")["maxkeys"] == 5)
+        wait_until(
+            lambda node=node: can_log_in(node, new) and node.root.map("NS.TENANT GET a")["maxkeys"] == 5
+        )
         assert not can_log_in(node, old)
 
 
@@ -147,7 +157,12 @@ def test_admin_commands_act_on_all_shards(cluster):
     admin, last = cluster.connect(), cluster.nodes[2].root
     a = cluster.connect(create(cluster, "a"))
     for n in range(60):
-        a("SET", n, n), a("NS.SHADOW", "SET", n, n), admin("NS.SHADOW", "SET", n, n), admin("SET", f"old{n}", n)
+        (
+            a("SET", n, n),
+            a("NS.SHADOW", "SET", n, n),
+            admin("NS.SHADOW", "SET", n, n),
+            admin("SET", f"old{n}", n),
+        )
     assert last.map("NS.LOADTEST STATUS")["keys"] == 120
     last("NS.LOADTEST PAUSE")
     assert all(node.root.info("ns")["ns_shadow_state"] == "paused" for node in cluster.nodes)
@@ -168,7 +183,14 @@ def test_admin_commands_act_on_all_shards(cluster):
 def test_no_success_is_reported_for_a_shard_that_is_silent(cluster):
     leader, silent = cluster.nodes[0], cluster.nodes[2]
     cluster.connect(create(cluster, "a"))("SET foo v")
-    commands = ["LOADTEST PURGE", "LOADTEST PURGE ASYNC", "LOADTEST PAUSE", "LOADTEST STATUS", "TENANT CREATE b", "TENANT DELETE a"]
+    commands = [
+        "LOADTEST PURGE",
+        "LOADTEST PURGE ASYNC",
+        "LOADTEST PAUSE",
+        "LOADTEST STATUS",
+        "TENANT CREATE b",
+        "TENANT DELETE a",
+    ]
     with frozen(silent):
         clients = [leader.connect() for _ in commands]
         for client, command in zip(clients, commands, strict=True):

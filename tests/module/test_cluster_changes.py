@@ -19,7 +19,9 @@ INCREMENTS = {
     "plain": lambda client, key: client("INCR", key),
     "relayed": lambda client, key: client("LMPOP", 1, key, "LEFT"),
     "script": lambda client, key: client("EVAL", "return redis.call('INCR', KEYS[1])", 1, key),
-    "loop": lambda client, key: client("EVAL", "for i = 1, 1 do return redis.call('INCR', KEYS[1]) end", 1, key),
+    "loop": lambda client, key: client(
+        "EVAL", "for i = 1, 1 do return redis.call('INCR', KEYS[1]) end", 1, key
+    ),
 }
 KEYS = [f"{kind}:{n}" for kind in INCREMENTS for n in range(25)]
 QUEUE = 3000
@@ -74,7 +76,9 @@ def count_during(cluster, upheaval, confirm=False):
         usage = node.root.map("NS.USAGE a")
         memory = sum(node.root("MEMORY", "USAGE", key) for key in keys)
         assert (usage["keys"], usage["memory"]) == (len(keys), pytest.approx(memory, rel=0.1))
-        wait_until(lambda node=node, keys=keys: f"keys={len(keys)}," in node.root.info("ns_tenants")["ns_tenant_a"])
+        wait_until(
+            lambda node=node, keys=keys: f"keys={len(keys)}," in node.root.info("ns_tenants")["ns_tenant_a"]
+        )
 
 
 def test_resharding_loses_and_doubles_no_acknowledged_write(start_cluster):

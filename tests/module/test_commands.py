@@ -83,7 +83,13 @@ def test_reads_work_on_a_replica_in_a_pause_and_at_maxmemory(start, server, root
     replica.follow(server)
     root.pipeline(["NS.SET k v", "NS.XADD s 1-1 f v"])
     replica.catch_up(server)
-    reads = ["NS.GET k", "NS.AS default GET k", "NS.KEYS k", "NS.XREAD STREAMS s 0", "NS.EVAL_RO 'return 1' 0"]
+    reads = [
+        "NS.GET k",
+        "NS.AS default GET k",
+        "NS.KEYS k",
+        "NS.XREAD STREAMS s 0",
+        "NS.EVAL_RO 'return 1' 0",
+    ]
     expected = root.pipeline(reads)
     assert replica.root.pipeline(reads) == expected
     for write in ["NS.SET k w", "NS.BLPOP q 1", "NS.FLUSHDB", "NS.SHADOW INCR n"]:
@@ -97,7 +103,10 @@ def test_reads_work_on_a_replica_in_a_pause_and_at_maxmemory(start, server, root
 
 def test_writes_wait_out_a_pause(way, root):
     writes = ["HSET h f v", "LMPOP 1 q LEFT", "FLUSHDB", "PFCOUNT p", "PUBLISH c m"]
-    writes += ["EVAL \"return redis.call('INCR', 'n')\" 0", "EVAL \"for i=1,2 do redis.call('INCR', 'n') end\" 0"]
+    writes += [
+        "EVAL \"return redis.call('INCR', 'n')\" 0",
+        "EVAL \"for i=1,2 do redis.call('INCR', 'n') end\" 0",
+    ]
     clients = [way.connect("a") for _ in writes]
     root("CLIENT PAUSE 10000 WRITE")
     for client, write in zip(clients, writes, strict=True):
@@ -120,7 +129,16 @@ def test_writing_to_another_database_leaves_every_client_in_its_own(start, wrapp
     server.create_tenant("a")
     replica.follow(server)
     script = "\"redis.call('COPY', 'k', 's', 'DB', 2) redis.call('SET', 'after-script', 1)\""
-    commands = ["SET k v", "SET m v", "COPY k c DB 1", "SET after-copy 1", "MULTI", "MOVE m 1", "SET after-move 1", "EXEC"]
+    commands = [
+        "SET k v",
+        "SET m v",
+        "COPY k c DB 1",
+        "SET after-copy 1",
+        "MULTI",
+        "MOVE m 1",
+        "SET after-move 1",
+        "EXEC",
+    ]
     commands += [f"EVAL {script} 0", "SET last 1"]
     server.root.pipeline(["SELECT 3", *(f"{wrappers} {command}" for command in commands), "NS.FLUSHALL"])
     assert "db=3" in server.root("CLIENT INFO")

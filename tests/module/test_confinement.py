@@ -9,14 +9,16 @@ from harness.ways import tenant
 pytestmark = pytest.mark.since(7, 2)
 
 # What the contract lets a confined user run, beside commands with keys.
-KEYLESS = """ping echo auth hello reset quit select time role multi exec discard unwatch wait waitaof readonly
-readwrite asking script|load script|exists acl|whoami command command|count command|docs command|getkeys
+KEYLESS = """
+ping echo auth hello reset quit select time role multi exec discard unwatch wait waitaof readonly readwrite
+asking script|load script|exists acl|whoami command command|count command|docs command|getkeys
 command|getkeysandflags command|help command|info command|list client|capa client|getname client|getredir
-client|help client|id client|info client|no-touch client|reply client|setinfo client|setname client|trackinginfo
-cluster|info cluster|keyslot cluster|myid cluster|myshardid cluster|nodes cluster|shards cluster|slots
-object|help pubsub|help xgroup|help xinfo|help info client|list config|get keys scan dbsize randomkey flushdb
-flushall publish spublish pubsub|channels pubsub|shardchannels pubsub|numsub pubsub|shardnumsub pubsub|numpat
-unsubscribe punsubscribe sunsubscribe ns.whoami ns.usage ns.help ns.shadow"""
+client|help client|id client|info client|no-touch client|reply client|setinfo client|setname
+client|trackinginfo cluster|info cluster|keyslot cluster|myid cluster|myshardid cluster|nodes cluster|shards
+cluster|slots object|help pubsub|help xgroup|help xinfo|help info client|list config|get keys scan dbsize
+randomkey flushdb flushall publish spublish pubsub|channels pubsub|shardchannels pubsub|numsub
+pubsub|shardnumsub pubsub|numpat unsubscribe punsubscribe sunsubscribe ns.whoami ns.usage ns.help ns.shadow
+"""
 
 
 @pytest.fixture
@@ -126,9 +128,18 @@ def test_info_shows_the_tenant_s_own_world(server, root):
     for client in tenant(server, "a"), server.user("c"):
         client("SET k v")
         info = client.info()
-        assert (info["db0"], info["connected_clients"], info["role"], info["loading"]) == ("keys=1", "1", "master", "0")
-        assert info["redis_version"] == root.info()["redis_version"] and info["maxmemory_policy"] == "noeviction"
-        assert not {"config_file", "keyspace_hits", "ns_tenants", "cmdstat_mset"} & set(client.info("everything"))
+        assert (info["db0"], info["connected_clients"], info["role"], info["loading"]) == (
+            "keys=1",
+            "1",
+            "master",
+            "0",
+        )
+        assert (
+            info["redis_version"] == root.info()["redis_version"] and info["maxmemory_policy"] == "noeviction"
+        )
+        assert not {"config_file", "keyspace_hits", "ns_tenants", "cmdstat_mset"} & set(
+            client.info("everything")
+        )
         assert list(client.info("keyspace")) == ["db0"]
 
 

@@ -85,7 +85,9 @@ def test_transactions_reply_as_on_a_private_server(pair, a, way):
             assert ours == theirs, batch
             continue
         for (command, how), our, their in zip(batch, ours, theirs, strict=True):
-            assert comparable(our, how, way.name == "shadow") == comparable(their, how, way.name == "shadow"), command
+            assert comparable(our, how, way.name == "shadow") == comparable(
+                their, how, way.name == "shadow"
+            ), command
 
 
 def test_calls_from_scripts_reply_as_on_a_private_server(pair, a, way):
@@ -96,4 +98,6 @@ def test_calls_from_scripts_reply_as_on_a_private_server(pair, a, way):
             continue
         call = ["EVAL", "return redis.pcall(unpack(ARGV))", 0, *command]
         [ours], [theirs] = a.pipeline([call]), private.pipeline([call])
-        assert comparable(ours, how, way.name == "shadow") == comparable(theirs, how, way.name == "shadow"), command
+        assert comparable(ours, how, way.name == "shadow") == comparable(theirs, how, way.name == "shadow"), (
+            command
+        )

@@ -23,7 +23,9 @@ def shown(reply):
         return [word for item in reply for word in shown(item)] or ["(empty", "array)"]
     if isinstance(reply, Error):
         return ["(error)", *str(reply).split()]
-    return ["(nil)"] if reply is None else ["(integer)", str(reply)] if isinstance(reply, int) else reply.split()
+    return (
+        ["(nil)"] if reply is None else ["(integer)", str(reply)] if isinstance(reply, int) else reply.split()
+    )
 
 
 @pytest.mark.since(7, 2)

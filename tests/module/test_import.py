@@ -9,18 +9,31 @@ from harness.ways import tenant
 def test_keys_move_with_their_ttls_and_overwrite_nothing(server, root):
     a = tenant(server, "a")
     a("SET v2:taken mine")
-    root.pipeline(["SET app1:k v EX 1000", "SET app1:taken old", "SET app2:k other", "SELECT 4", "RPUSH app1:l x"])
+    root.pipeline(
+        ["SET app1:k v EX 1000", "SET app1:taken old", "SET app2:k other", "SELECT 4", "RPUSH app1:l x"]
+    )
     command = "NS.TENANT IMPORT a MATCH app1:* STRIP app1: ADD v2:"
     assert root.map(command + " DRYRUN") == {"moved": 2, "skipped": 1} and a("DBSIZE") == 1
     assert root.map(command) == {"moved": 2, "skipped": 1}
-    assert a.pipeline(["GET v2:k", "GET v2:taken", "DBSIZE", "SELECT 4", "LLEN v2:l"]) == ["v", "mine", 2, "OK", 1]
+    assert a.pipeline(["GET v2:k", "GET v2:taken", "DBSIZE", "SELECT 4", "LLEN v2:l"]) == [
+        "v",
+        "mine",
+        2,
+        "OK",
+        1,
+    ]
     root("SELECT 0")
     assert root("TTL a:v2:k") > 900 and sorted(root("KEYS app*")) == ["app1:taken", "app2:k"]
 
 
 def test_no_other_tenant_s_keys_are_taken(server, root):
     a = tenant(server, "a")
-    tenant(server, "b")("SET k b"), server.user("c:d")("NS.SET k c"), root("NS.SHADOW SET k s"), root("SET k root")
+    (
+        tenant(server, "b")("SET k b"),
+        server.user("c:d")("NS.SET k c"),
+        root("NS.SHADOW SET k s"),
+        root("SET k root"),
+    )
     assert root.map("NS.TENANT IMPORT a MATCH *") == {"moved": 1, "skipped": 3}
     assert a("KEYS *") == ["k"] and a("GET k") == "root"
 

@@ -37,7 +37,12 @@ def test_flushing_spares_the_neighbours(way, a, root):
     root("SET k root"), b("SET k b")
     a.pipeline(["SET k 0", "SELECT 1", "SET k 1", "SELECT 2", "SET k 2"])
     assert a("FLUSHDB ASYNC") == "OK"
-    assert a.pipeline(["DBSIZE", "SELECT 1", "DBSIZE", "FLUSHALL", "DBSIZE", "SELECT 0", "DBSIZE"])[::2] == [0, 1, 0, 0]
+    assert a.pipeline(["DBSIZE", "SELECT 1", "DBSIZE", "FLUSHALL", "DBSIZE", "SELECT 0", "DBSIZE"])[::2] == [
+        0,
+        1,
+        0,
+        0,
+    ]
     assert (b("GET k"), root("GET k")) == ("b", "root")
 
 
@@ -52,7 +57,7 @@ def test_in_transactions_and_scripts_they_run_in_one_piece(a, root):
     root("DEBUG POPULATE 50000")
     commands = ["MULTI", "SET k v", "KEYS *", "DBSIZE", "FLUSHDB", "DBSIZE", "EXEC"]
     assert a.pipeline(commands)[-1] == ["OK", ["k"], 1, "OK", 0]
-    script = "redis.call('SET', 'k', 1) return {redis.call('KEYS', '*'), redis.call('FLUSHALL'), redis.call('DBSIZE')}"
+    script = "local r = redis.call r('SET', 'k', 1) return {r('KEYS', '*'), r('FLUSHALL'), r('DBSIZE')}"
     assert a("EVAL", script, 0) == [["k"], "OK", 0]
     assert root("DBSIZE") == 50000
 

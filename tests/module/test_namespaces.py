@@ -124,7 +124,9 @@ def test_a_client_that_has_not_logged_in_learns_nothing(start):
 
 def test_an_ordinary_user_s_script_can_use_the_commands(server, root):
     alice = server.user("alice", "+@all ~alice:* ~shadow:*")
-    script = "redis.call('NS.SET', 'k', 1) redis.call('NS.SHADOW', 'INCR', 'n') return redis.call('NS.KEYS', '*')"
+    script = (
+        "redis.call('NS.SET', 'k', 1) redis.call('NS.SHADOW', 'INCR', 'n') return redis.call('NS.KEYS', '*')"
+    )
     assert alice("EVAL", script, 0) == ["k"]
     assert root("GET alice:k") == "1" and root("TTL shadow:n") > 0
     assert "NOPERM" in alice.error("EVAL", "return redis.call('NS.AS', 'default', 'SET', 'k', 1)", 0)
@@ -132,9 +134,17 @@ def test_an_ordinary_user_s_script_can_use_the_commands(server, root):
 
 def test_every_keyed_command_has_a_twin_that_describes_itself(root):
     root("HELLO 3")
-    for name in keyed_commands(root) - {"migrate"} | {"keys", "scan", "flushall", "spublish", "pubsub|numsub"}:
+    for name in keyed_commands(root) - {"migrate"} | {
+        "keys",
+        "scan",
+        "flushall",
+        "spublish",
+        "pubsub|numsub",
+    }:
         native, twin = root("COMMAND", "INFO", name, f"ns.{name}")
-        assert {"write", "denyoom", "readonly"} & set(twin[2]) == {"write", "denyoom", "readonly"} & set(native[2])
+        assert {"write", "denyoom", "readonly"} & set(twin[2]) == {"write", "denyoom", "readonly"} & set(
+            native[2]
+        )
         assert VERSION < (7, 2) or (twin[1], twin[6], twin[7]) == (native[1], native[6], native[7]), name
         assert root("COMMAND", "DOCS", f"ns.{name}")[f"ns.{name}"]["summary"]
     assert [a["name"] for a in root("COMMAND DOCS ns.as")["ns.as"]["arguments"]][:2] == ["tenant", "command"]
@@ -166,7 +176,12 @@ def test_bad_input_gets_an_error_and_changes_nothing(root):
     assert root.error("NS.AS default CONFIG SET maxmemory 1").startswith("NOPERM")
     assert root.error("NS.AS default XGROUP NOSUCH k").startswith("ERR unknown subcommand")
     assert "at most 16" in root.error(*["NS.SHADOW"] * 100_000, "SET", "k", "v")
-    for typed in ["NS.RELAY WRITE SET k v", "NS.RELAY READ FLUSHALL", "NS.RELAY REFUSE FAKE", "NS.AS default"]:
+    for typed in [
+        "NS.RELAY WRITE SET k v",
+        "NS.RELAY READ FLUSHALL",
+        "NS.RELAY REFUSE FAKE",
+        "NS.AS default",
+    ]:
         assert root.error(typed).startswith("ERR"), typed
     for nested in ["NS.SHADOW"] * 100_000, ["NS.RELAY", "READ"] * 100_000:
         [reply] = root.pipeline([["COMMAND", "GETKEYS", *nested, "GET", "k"]])

@@ -22,7 +22,9 @@ def test_taking_the_module_off(start):
     root("NS.LOADTEST LOGOUT"), root("NS.LOADTEST PURGE"), root("NS.TENANT DELETE acme KEEPDATA")
     root("ACL SETUSER acme on >new-password ~acme:* +@all -@dangerous")
     root("CONFIG REWRITE")
-    kept = [line for line in server.conf.read_text().splitlines() if not line.startswith(("loadmodule", "ns."))]
+    kept = [
+        line for line in server.conf.read_text().splitlines() if not line.startswith(("loadmodule", "ns."))
+    ]
     server.stop()
     server.conf.write_text("\n".join(kept) + "\n")
     server.start()

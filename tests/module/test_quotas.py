@@ -33,7 +33,13 @@ GROWTH = {
     "appends": lambda n: f"APPEND k{n % 4000} {'x' * 100}",
     "far bits": lambda n: f"SETBIT k{n} {800_000 + n} 1",
     "copies": lambda n: f"COPY k c{n}" if n else "SETRANGE k 200000 x",
-    "scripts": lambda n: ["EVAL", "redis.call('DEL', 'tmp') redis.call('SET', ARGV[1], ARGV[2])", 0, n, "x" * 900],
+    "scripts": lambda n: [
+        "EVAL",
+        "redis.call('DEL', 'tmp') redis.call('SET', ARGV[1], ARGV[2])",
+        0,
+        n,
+        "x" * 900,
+    ],
 }
 
 
@@ -97,7 +103,13 @@ def test_the_key_quota_is_exact(way, a, root):
     root("NS.TENANT SET a MAXKEYS 100")
     assert a.pipeline(f"SET k{n} v" for n in range(98)).count("OK") == 98
     assert "key quota" in a.error("MSET x 1 y 2 z 3") and a("MSET x 1 x 2 y 3") == "OK"
-    for write in ["SET z v", "HSET z f v", "COPY x z", "COPY x x DB 1", "EVAL \"return redis.call('INCR', 'z')\" 0"]:
+    for write in [
+        "SET z v",
+        "HSET z f v",
+        "COPY x z",
+        "COPY x x DB 1",
+        "EVAL \"return redis.call('INCR', 'z')\" 0",
+    ]:
         assert "key quota" in a.error(write)
     assert a.pipeline(["INCR x", "RENAME x z", "DEL z", "SET w v", "DBSIZE"]) == [3, "OK", 1, "OK", 100]
 
@@ -106,7 +118,10 @@ def test_the_key_quota_is_exact(way, a, root):
 def test_transactions_cannot_pass_the_key_quota_together(server):
     secret = server.create_tenant("a", "MAXKEYS", 3)
     first, second = log_in(server, secret), log_in(server, secret)
-    first.pipeline(["MULTI", "SET a 1", "SET a 2", "SET b 1"]), second.pipeline(["MULTI", "SET c 1", "SET d 1"])
+    (
+        first.pipeline(["MULTI", "SET a 1", "SET a 2", "SET b 1"]),
+        second.pipeline(["MULTI", "SET c 1", "SET d 1"]),
+    )
     assert first("EXEC") == ["OK"] * 3 and second.error("EXEC").startswith("EXECABORT")
     assert str(first.pipeline(["MULTI", "SET c 1", "SET d 1", "EXEC"])[-1]).startswith("EXECABORT")
     assert first("DBSIZE") == 2
@@ -122,7 +137,9 @@ def test_the_shadow_has_the_same_limits_counted_apart(server, root):
 def test_the_rate_has_a_burst_of_one_second(server, root):
     a, b = tenant(server, "a", "MAXRATE", 100), tenant(server, "b")
     started = time.monotonic()
-    replies = a.pipeline(["GET k", "EVAL 'return' 0", "NS.INCR n"] * 300) + root.pipeline(["NS.AS a GET k"] * 300)
+    replies = a.pipeline(["GET k", "EVAL 'return' 0", "NS.INCR n"] * 300) + root.pipeline(
+        ["NS.AS a GET k"] * 300
+    )
     refusals = [str(reply) for reply in replies if isinstance(reply, Error)]
     assert 100 <= len(replies) - len(refusals) <= 101 + 100 * (time.monotonic() - started)
     assert all(refusal.startswith("ERR rate limit exceeded") for refusal in refusals)
@@ -158,5 +175,7 @@ def test_a_maximum_ttl_cannot_be_lifted(server, root):
     a = tenant(server, "a")
     a("HSET old f v")
     root("NS.TENANT SET a MAX-TTL 1000 DEFAULT-TTL 100")
-    a.pipeline(["HSET old f w", "SET long v EX 5000", "SET p v EX 500", "PERSIST p", "INCR n", "EXPIRE n 9999"])
+    a.pipeline(
+        ["HSET old f w", "SET long v EX 5000", "SET p v EX 500", "PERSIST p", "INCR n", "EXPIRE n 9999"]
+    )
     assert [round(a("TTL", key), -1) for key in ("old", "long", "p", "n")] == [100, 1000, 100, 1000]

@@ -70,7 +70,13 @@ def test_a_revoked_secret_never_comes_back_from_an_old_file(start, tmp_path, sav
     server.root.pipeline(["NS.TENANT DELETE deleted", "NS.TENANT SUSPEND suspended"])
     newer = server.create_tenant("newer")
 
-    logins = [("rotated", rotated), ("deleted", deleted), ("suspended", suspended), ("rotated", current), ("newer", newer)]
+    logins = [
+        ("rotated", rotated),
+        ("deleted", deleted),
+        ("suspended", suspended),
+        ("rotated", current),
+        ("newer", newer),
+    ]
     for bring_back in [server.restart, *[lambda: server.root("ACL LOAD")] * (saved_by == "ACL SAVE")]:
         bring_back()
         assert [can_log_in(server, *login) for login in logins] == [False, False, False, True, True]
@@ -88,7 +94,9 @@ def test_after_the_file_is_lost_nobody_gets_the_old_keys(server):
 
 @pytest.fixture
 def small_disk(tmp_path):
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", tmp_path], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", tmp_path], capture_output=True
+    ).returncode:
         pytest.skip("mounting a small disk needs root")
     yield tmp_path
     subprocess.run(["umount", "--lazy", tmp_path], check=True)

@@ -8,7 +8,9 @@ from harness import VERSION, Error, wait_until
 from harness.ways import tenant
 
 # A script with a loop is started in another way than one without.
-BOTH_KINDS = pytest.mark.parametrize("start_of_script", ["", "for i = 1, 2 do end "], ids=["straight", "loop"])
+BOTH_KINDS = pytest.mark.parametrize(
+    "start_of_script", ["", "for i = 1, 2 do end "], ids=["straight", "loop"]
+)
 
 
 @BOTH_KINDS
@@ -29,7 +31,12 @@ def test_a_script_sees_logical_keys_in_the_caller_s_database_and_protocol(a, sta
 def test_a_script_cannot_reach_out(a, way, root):
     way.connect("b")("SET k b")
     root("SET k root")
-    for call in ["'NS.AS', 'b', 'GET', 'k'", "'SWAPDB', 0, 1", "'NS.RELAY', 'READ', 'GET', 'k'", "'NS.USAGE', 'b'"]:
+    for call in [
+        "'NS.AS', 'b', 'GET', 'k'",
+        "'SWAPDB', 0, 1",
+        "'NS.RELAY', 'READ', 'GET', 'k'",
+        "'NS.USAGE', 'b'",
+    ]:
         assert a.error("EVAL", f"return redis.call({call})", 0)
     assert a("EVAL", "redis.call('FLUSHALL') return redis.call('NS.GET', 'k')", 0) is None
     assert root("DBSIZE") == 2
@@ -76,11 +83,17 @@ def test_a_runaway_script_can_be_killed_whatever_its_client_does(way, a, root, c
 
 
 SLOW_LOOP = "local n = 0 for i = 1, 3e7 do n = n + 1 end return redis.call('INCR', 'n')"
-SLOW_CALLS = "redis.call('SETRANGE', 'big', 1e8, 'x') " + "redis.call('BITCOUNT', 'big') " * 20 + "redis.call('INCR', 'n')"
+SLOW_CALLS = (
+    "redis.call('SETRANGE', 'big', 1e8, 'x') "
+    + "redis.call('BITCOUNT', 'big') " * 20
+    + "redis.call('INCR', 'n')"
+)
 
 
 @pytest.mark.parametrize(
-    "commands", [["MULTI", ["EVAL", SLOW_LOOP, 0], "EXEC"], [["EVAL", SLOW_CALLS, 0]]], ids=["transaction", "straight"]
+    "commands",
+    [["MULTI", ["EVAL", SLOW_LOOP, 0], "EXEC"], [["EVAL", SLOW_CALLS, 0]]],
+    ids=["transaction", "straight"],
 )
 def test_a_slow_script_within_its_command_outlives_its_client(way, a, root, commands):
     root("CONFIG SET busy-reply-threshold 1")
@@ -113,8 +126,8 @@ def test_a_script_is_replicated_by_its_effects_and_counts_for_wait(start, server
 
 def test_calls_of_every_length_survive_every_kind_of_rewrite(a, root):
     """Valkey 9.1.0 corrupts its heap if a filter adds arguments to a script's call."""
-    calls = "redis.pcall('LASTSAVE') redis.pcall('NS.DBSIZE') redis.pcall('INFO') redis.pcall('NS.SHADOW', 'SET', 'k', i) "
-    calls += "redis.pcall('SET', 'k', i) redis.pcall('ECHO', 'redis-ns-registry/1 {}') redis.pcall('NS.AS', 'x', 'GET')"
+    calls = """local r = redis.pcall r('LASTSAVE') r('NS.DBSIZE') r('INFO') r('NS.SHADOW', 'SET', 'k', i)
+        r('SET', 'k', i) r('ECHO', 'redis-ns-registry/1 {}') r('NS.AS', 'x', 'GET')"""
     for client in a, root:
         assert client("EVAL", f"for i = 1, 3000 do {calls} end return redis.call('GET', 'k')", 0) == "3000"
 

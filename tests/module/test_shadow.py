@@ -31,7 +31,9 @@ def s(server):
 
 @pytest.mark.parametrize("read_through", ["", "*"])
 def test_no_command_leaves_a_shadow_key_without_its_ttl_or_changes_production(start, read_through):
-    server = start("appendonly yes", "hz 500", f"ns.shadow-ttl {CAP}", f'ns.shadow-readthrough "{read_through}"')
+    server = start(
+        "appendonly yes", "hz 500", f"ns.shadow-ttl {CAP}", f'ns.shadow-readthrough "{read_through}"'
+    )
     root, replica, rng = server.root, start(), random.Random(2)
     replica.follow(server)
     for command, _ in itertools.islice(random_commands(root, 1), 1500):
@@ -98,7 +100,11 @@ def test_a_key_that_goes_while_the_write_is_paused_gets_its_ttl_again(s, root):
 def test_keys_that_expire_or_are_evicted_under_the_writes_keep_getting_a_ttl(start):
     server = start("maxmemory 6mb", "maxmemory-policy allkeys-random", "ns.shadow-watermark 0")
     s = shadow_login(server)
-    s.pipeline(c for n in range(20_000) for c in (f"PEXPIRE n{n % 3} 1", f"INCR n{n % 3}", f"APPEND b{n % 900} {'x' * 900}"))
+    s.pipeline(
+        c
+        for n in range(20_000)
+        for c in (f"PEXPIRE n{n % 3} 1", f"INCR n{n % 3}", f"APPEND b{n % 900} {'x' * 900}")
+    )
     assert int(server.root.info("stats")["evicted_keys"]) > 0
     assert server.root("EVAL_RO", OFFENDERS, 0, 7200) == []
 
@@ -106,7 +112,13 @@ def test_keys_that_expire_or_are_evicted_under_the_writes_keep_getting_a_ttl(sta
 def test_a_foreign_key_is_never_written_or_purged(server, s, root):
     s("SET k v"), root("SET shadow:device:1 real")
     assert root("TTL shadow:device:1") == -1
-    for write in ["SET device:1 x", "DEL device:1", "EXPIRE device:1 1", "RENAME k device:1", "APPEND device:1 x"]:
+    for write in [
+        "SET device:1 x",
+        "DEL device:1",
+        "EXPIRE device:1 1",
+        "RENAME k device:1",
+        "APPEND device:1 x",
+    ]:
         assert "has no TTL" in s.error(write)
         assert "has no TTL" in str(s.pipeline(["MULTI", write, "EXEC"]))
         assert "has no TTL" in s.error("EVAL", "return redis.call(unpack(ARGV))", 0, *write.split())
@@ -153,11 +165,15 @@ def test_pause_stops_shadow_writes_alone_and_lasts(server, s, root):
 
 def test_purge_takes_one_tenant_or_all_in_every_database(server, root):
     server.create_tenant("a")
-    root.pipeline(["SET k real", "NS.SHADOW SET k v", "NS.SHADOW NS.AS a SET k v", "SELECT 7", "NS.SHADOW SET k v"])
+    root.pipeline(
+        ["SET k real", "NS.SHADOW SET k v", "NS.SHADOW NS.AS a SET k v", "SELECT 7", "NS.SHADOW SET k v"]
+    )
     assert root.map("NS.LOADTEST PURGE dryrun") == {"deleted": 3, "skipped": 0}
     assert root.map("NS.LOADTEST PURGE TENANT a") == {"deleted": 1, "skipped": 0}
     assert root("NS.LOADTEST PURGE ASYNC") == "OK"
-    wait_until(lambda: root.info("keyspace").keys() == {"db0"} and root.map("NS.LOADTEST STATUS")["keys"] == 0)
+    wait_until(
+        lambda: root.info("keyspace").keys() == {"db0"} and root.map("NS.LOADTEST STATUS")["keys"] == 0
+    )
     assert server.connect()("KEYS *") == ["k"]
 
 

@@ -32,7 +32,11 @@ def test_create_shows_the_secret_once(root):
     assert root.map("NS.TENANT", "GET", created["app_id"]) == record
     assert root("NS.TENANT GET nobody") is None
     listing = str(root("NS.TENANT LIST"))
-    assert "acme" in listing and secret not in listing and hashlib.sha256(secret.encode()).hexdigest() not in listing
+    assert (
+        "acme" in listing
+        and secret not in listing
+        and hashlib.sha256(secret.encode()).hexdigest() not in listing
+    )
 
 
 def test_a_secret_shows_in_no_log_or_file(start):
@@ -42,7 +46,9 @@ def test_a_secret_shows_in_no_log_or_file(start):
     root("NS.TENANT", "CREATE", "a", "SECRET", BROUGHT)
     root.error("NS.TENANT", "CREATE", "b", "SECRTE", BROUGHT)
     root("NS.TENANT", "RESOLVE", BROUGHT)
-    root.pipeline(["MULTI", ["NS.TENANT", "RESOLVE", BROUGHT], "EXEC", ["NS.AS", "a", "NS.TENANT", "RESOLVE", BROUGHT]])
+    root.pipeline(
+        ["MULTI", ["NS.TENANT", "RESOLVE", BROUGHT], "EXEC", ["NS.AS", "a", "NS.TENANT", "RESOLVE", BROUGHT]]
+    )
     server.connect(BROUGHT), server.connect()("HELLO", 3, "AUTH", "default", BROUGHT)
     rotated = root.map("NS.TENANT ROTATE a")["app_secret"]
     root.pipeline(["CONFIG REWRITE", "SAVE", "ECHO end"])
@@ -55,7 +61,12 @@ def test_a_secret_shows_in_no_log_or_file(start):
 
 def test_every_way_to_log_in_confines(server, root):
     secret = server.create_tenant("a")
-    logins = [f"AUTH a {secret}", f"AUTH {secret}", f"AUTH default {secret}", f"HELLO 3 AUTH default {secret}"]
+    logins = [
+        f"AUTH a {secret}",
+        f"AUTH {secret}",
+        f"AUTH default {secret}",
+        f"HELLO 3 AUTH default {secret}",
+    ]
     for login in logins:
         client = server.connect()
         client(login)
@@ -79,7 +90,16 @@ def test_a_tenant_stays_harmless_without_the_module(start):
         return
     stock = start(*users, module=False)
     a = stock.connect("a", secret)
-    for command in ["GET k", "KEYS *", "SCAN 0", "FLUSHALL", "SWAPDB 0 1", "PSUBSCRIBE *", "SCRIPT FLUSH", "INFO"]:
+    for command in [
+        "GET k",
+        "KEYS *",
+        "SCAN 0",
+        "FLUSHALL",
+        "SWAPDB 0 1",
+        "PSUBSCRIBE *",
+        "SCRIPT FLUSH",
+        "INFO",
+    ]:
         assert a.error(command).startswith("NOPERM"), command
     assert a("SET a:k v") == "OK"
 
@@ -188,7 +208,12 @@ def test_a_grace_keeps_the_old_secret_for_a_while(server, root):
 
 def test_suspension_cuts_off_everything_and_keeps_the_data(server, root):
     secret = server.create_tenant("a")
-    a, in_shadow, waiter, queued = log_in(server, "a", secret), shadow_login(server, "a"), server.connect(), server.connect()
+    a, in_shadow, waiter, queued = (
+        log_in(server, "a", secret),
+        shadow_login(server, "a"),
+        server.connect(),
+        server.connect(),
+    )
     a("SET k v")
     waiter.send("NS.AS a BLPOP q 0")
     queued.pipeline(["MULTI", "NS.AS a DEL k"])
@@ -212,7 +237,11 @@ def test_a_secret_can_be_for_resolve_alone(server, root):
 
 def test_deletion_takes_the_keys_and_the_shadow_and_spares_the_neighbour(server, root):
     a, in_shadow = tenant(server, "a"), shadow_login(server, "a")
-    a.pipeline(["SET k old", "SELECT 3", "SET k old"]), in_shadow("SET k test"), tenant(server, "ab")("SET k v")
+    (
+        a.pipeline(["SET k old", "SELECT 3", "SET k old"]),
+        in_shadow("SET k test"),
+        tenant(server, "ab")("SET k v"),
+    )
     assert root("NS.TENANT DELETE a") == "OK"
     assert a.is_closed() and in_shadow.is_closed() and root.error("NS.AS a GET k")
     assert tenant(server, "a")("GET k") is None

@@ -27,7 +27,9 @@ def check(server):
     keys, memory = truth(server)
     usage = server.root.map("NS.USAGE a")
     assert (usage["keys"], usage["memory"]) == (keys, pytest.approx(memory, rel=0.1))
-    wait_until(lambda: (line(server)["keys"], line(server)["memory"]) == (keys, pytest.approx(memory, rel=0.1)))
+    wait_until(
+        lambda: (line(server)["keys"], line(server)["memory"]) == (keys, pytest.approx(memory, rel=0.1))
+    )
 
 
 @pytest.fixture(params=["0", "20mb"], ids=["no quota", "quota"])
@@ -78,7 +80,9 @@ def test_the_count_follows_every_command_with_no_scan(server, root):
     for command, _ in itertools.islice(random_commands(root, 3), 4000):
         a.pipeline([command])
         recounts += "recount" in str(root("NS.JOBS"))
-        assert line(server)["keys"] == sum(int(db.split(",")[0][5:]) for db in root.info("keyspace").values()), command
+        assert line(server)["keys"] == sum(
+            int(db.split(",")[0][5:]) for db in root.info("keyspace").values()
+        ), command
     assert recounts == 0
 
 

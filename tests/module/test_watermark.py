@@ -53,7 +53,9 @@ def test_the_alert_reaches_the_log_the_channel_and_status_once(server, root):
     assert listener.is_silent()
     s.pipeline(f"NS.SHADOW SET k{n} {VALUE}" for n in range(1000))
     status = root.map("NS.LOADTEST STATUS")
-    assert status["state"] == "watermark" and 70 < float(status["used_percent"]) < 78 and status["refused"] > 0
+    assert (
+        status["state"] == "watermark" and 70 < float(status["used_percent"]) < 78 and status["refused"] > 0
+    )
     assert s.error("NS.SHADOW SET k v").startswith("OOM")
 
     root("NS.LOADTEST PURGE")

@@ -33,7 +33,9 @@ def test_make_dist(start, tmp_path):
 
 def test_a_build_from_a_git_url(start, tmp_path):
     subprocess.run(["git", "clone", "--quiet", ROOT.as_uri(), tmp_path], check=True)
-    subprocess.run(["cargo", "build", "--release", "--locked", "--target-dir", "target"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["cargo", "build", "--release", "--locked", "--target-dir", "target"], cwd=tmp_path, check=True
+    )
     check_serves(start, tmp_path / "target/release/libredis_ns.so")
 
 

@@ -18,17 +18,39 @@ SECONDS = float(os.environ.get("SOAK_SECONDS", 20))
 TENANTS = ["a", "b", "limited"]
 CONFIG = ["io-threads 2", "appendonly yes", "maxmemory-policy allkeys-lru", "notify-keyspace-events KEA"]
 
-COMMANDS = [
-    "SET s$n $me", "SET s$n $me PX 30", "GET s$n", "MGET s$n s1 s2", "GETDEL s$n", "RENAME s$n s1", "COPY s$n s2 DB 1",
-    "HSET h$n $n $me", "HVALS h$n", "RPUSH l$n $me", "LTRIM l$n -9 -1", "LMPOP 2 l$n l1 LEFT", "SORT l$n ALPHA GET s*",
-    "BLMOVE l$n l1 LEFT LEFT 0.002", "BLPOP l$n l1 0.002", "ZADD z$n $n $me", "ZUNIONSTORE z1 2 z1 z$n", "ZRANGE z1 0 -1",
-    "XADD x$n MAXLEN 5 * f $me", "XREAD STREAMS x$n 0", "PERSIST h$n", "SETRANGE big$n 3000 $me", "DBSIZE", "SCAN 0",
-    "EVAL \"redis.call('SET', 's'..$n, ARGV[1]) return redis.call('GET', KEYS[1])\" 1 s1 $me",
-    "EVAL \"for i = 1, 3 do redis.call('HSET', 'h'..i, i, ARGV[1]) end return redis.call('HVALS', 'h1')\" 0 $me",
-]  # fmt: skip
+COMMANDS = """
+SET s$n $me
+SET s$n $me PX 30
+GET s$n
+MGET s$n s1 s2
+GETDEL s$n
+RENAME s$n s1
+COPY s$n s2 DB 1
+HSET h$n $n $me
+HVALS h$n
+RPUSH l$n $me
+LTRIM l$n -9 -1
+LMPOP 2 l$n l1 LEFT
+SORT l$n ALPHA GET s*
+BLMOVE l$n l1 LEFT LEFT 0.002
+BLPOP l$n l1 0.002
+ZADD z$n $n $me
+ZUNIONSTORE z1 2 z1 z$n
+ZRANGE z1 0 -1
+XADD x$n MAXLEN 5 * f $me
+XREAD STREAMS x$n 0
+PERSIST h$n
+SETRANGE big$n 3000 $me
+DBSIZE
+SCAN 0
+EVAL "redis.call('SET', 's'..$n, ARGV[1]) return redis.call('GET', KEYS[1])" 1 s1 $me
+EVAL "for i = 1, 3 do redis.call('HSET', 'h'..i, i, ARGV[1]) end return redis.call('HVALS', 'h1')" 0 $me
+""".strip().splitlines()
 
 # What faults may do to a command. Any other error fails the soak.
-EXPECTED = re.compile("OOM|READONLY|UNBLOCKED|LOADING|EXECABORT|no such key|same|rate limit|paused|Write commands")
+EXPECTED = re.compile(
+    "OOM|READONLY|UNBLOCKED|LOADING|EXECABORT|no such key|same|rate limit|paused|Write commands"
+)
 
 
 class World:
@@ -50,12 +72,19 @@ class World:
             return f"shadow.{tenant}", ["RESET"], lambda command: ["NS.SHADOW", "NS.AS", tenant, *command]
         if name == "root":
             return name, ["RESET"], list
-        return name, ["AUTH", self.logins[name]], self.hook if VERSION < (7, 2) or rng.random() < 0.3 else list
+        return (
+            name,
+            ["AUTH", self.logins[name]],
+            self.hook if VERSION < (7, 2) or rng.random() < 0.3 else list,
+        )
 
     def work(self, seed):
         rng, done = random.Random(seed), 0
         while time.monotonic() < self.deadline:
-            with contextlib.closing(Client(self.primary.port)) as client, contextlib.suppress(ConnectionError):
+            with (
+                contextlib.closing(Client(self.primary.port)) as client,
+                contextlib.suppress(ConnectionError),
+            ):
                 for _ in range(rng.randint(1, 8)):
                     client.hook = list
                     me, login, hook = self.identity(rng)

@@ -109,7 +109,12 @@ fn run(job: &Job) -> io::Result<Outcome> {
     }
     let units = job.units.iter().map(|(text, replies)| {
         let marks = |mark| memchr::memmem::find_iter(text.as_bytes(), mark).collect();
-        Unit { bytes: text.as_bytes(), replies: *replies, key_marks: marks(KEY_MARK), tenant_marks: marks(TENANT_MARK) }
+        Unit {
+            bytes: text.as_bytes(),
+            replies: *replies,
+            key_marks: marks(KEY_MARK),
+            tenant_marks: marks(TENANT_MARK),
+        }
     });
     let units: Vec<Unit> = units.collect();
 
@@ -147,7 +152,8 @@ fn run(job: &Job) -> io::Result<Outcome> {
     }
     outcome.seconds = started.elapsed().as_secs_f64();
     latencies.sort_unstable();
-    outcome.p99_ms = latencies.get(latencies.len() * 99 / 100).map_or(0.0, |latency| latency.as_secs_f64() * 1e3);
+    outcome.p99_ms =
+        latencies.get(latencies.len() * 99 / 100).map_or(0.0, |latency| latency.as_secs_f64() * 1e3);
     Ok(outcome)
 }
 

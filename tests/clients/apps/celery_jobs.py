@@ -29,7 +29,9 @@ if role:
 worker = subprocess.Popen([sys.executable, *sys.argv, "worker"])
 try:
     results = [work.delay(tenant, number) for number in range(10)]
-    assert [result.get(timeout=30) for result in results] == [f"{tenant} did {tenant}'s {n}" for n in range(10)]
+    assert [result.get(timeout=30) for result in results] == [
+        f"{tenant} did {tenant}'s {n}" for n in range(10)
+    ]
     assert chord(work.s(tenant, number) for number in range(5))(count.s()).get(timeout=30) == 5
     assert len(app.control.ping(timeout=2)) == 1
 finally:
