@@ -3,7 +3,7 @@
 //! A command that is not listed is namespaced if the server can say where all its keys are, and
 //! refused otherwise. So the commands of a future server fail closed.
 
-use super::rule::{Answer, Effect, Expiry, Growth, KeyRule, Kind, Rule, Shape, Sources, Wait};
+use super::rule::{Answer, Effect, Expiry, Footprint, Growth, KeyRule, Kind, Rule, Shape, Sources, Wait};
 use super::spec::{Find, Flags, KeySpec, KeyUse, Spec};
 
 /// Writes in these categories change a value where it is, and leave its TTL alone.
@@ -182,6 +182,22 @@ fn derived(spec: &Spec) -> Rule {
         },
         expiry: if keeps_ttl { Expiry::Kept } else { Expiry::Unknown },
         growth: if from_module { Growth::Opaque } else { Growth::Arguments },
+        footprint: footprint(spec),
         ..Rule::default()
+    }
+}
+
+fn footprint(spec: &Spec) -> Footprint {
+    let collection = |base, packs| Footprint { base, has_elements: true, packs };
+    match spec.categories.iter().find_map(|category| COLLECTIONS.into_iter().find(|known| known == category))
+    {
+        None | Some("bitmap") => Footprint::STRING,
+        // It turns dense at one stroke.
+        Some("hyperloglog") => Footprint { base: 15_000, ..Footprint::STRING },
+        Some("hash" | "sortedset" | "geo") => collection(16, true),
+        Some("list") => collection(96, true),
+        // Redis 7.0 packs no set of strings.
+        Some("set") => collection(128, false),
+        Some(_) => collection(5000, false),
     }
 }

@@ -10,6 +10,7 @@ pub struct Rule {
     pub wait: Option<Wait>,
     pub expiry: Expiry,
     pub growth: Growth,
+    pub footprint: Footprint,
     pub effect: Option<Effect>,
     /// It acts on the connection, so no relay can run it in the client's place.
     pub binds_connection: bool,
@@ -131,6 +132,20 @@ pub enum Growth {
     From(Sources),
     /// No telling before it has run.
     Opaque,
+}
+
+/// How the server stores the type that a command writes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Footprint {
+    /// A bound on the bytes of a value that is nearly empty.
+    pub base: u16,
+    pub has_elements: bool,
+    /// A small one is a packed list.
+    pub packs: bool,
+}
+
+impl Footprint {
+    pub const STRING: Self = Self { base: 0, has_elements: false, packs: false };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,11 +3,12 @@
 use std::cell::{Cell, RefCell};
 
 use super::counts::Counts;
-use super::gauge::{Gauge, Touch};
+use super::gauge::Gauge;
 use super::rate::Bucket;
+use super::touch::Touch;
 use super::{Limits, ledger, survey};
 use crate::error::{Error, Result};
-use crate::host::{self, Arg, Ctx};
+use crate::host::{self, Arg, Ctx, KeyState};
 use crate::keyspace::Seen;
 use crate::namespace::Prefix;
 
@@ -171,10 +172,11 @@ impl Account {
         (maxkeys > 0 && self.keys() > maxkeys) || (maxmemory > 0 && self.gauged() > self.ceiling())
     }
 
+    /// `before` tells what the key held, and must cause no keyspace event.
     #[inline]
-    pub fn touch(&self, db: i32, key: Arg, touch: Touch) {
+    pub fn touch(&self, db: i32, key: Arg, touch: Touch, before: impl FnOnce() -> Option<KeyState>) {
         if let Some(gauge) = &mut *self.gauge.borrow_mut() {
-            gauge.touch(db, key, touch);
+            gauge.touch(db, key, touch, before);
         }
     }
 

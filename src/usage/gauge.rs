@@ -11,52 +11,18 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
-use crate::host::{Arg, Str};
+use super::touch::{Change, Touch};
+use crate::host::{Arg, KeyState, Str};
 
+/// The size of the sample at a quota, and where there is none and the figure is only for show.
 const SAMPLE: u64 = 4096;
+const SAMPLE_WITHOUT_QUOTA: u64 = 1024;
 
 /// Keys that may wait to be measured together.
 const MOST_DIRTY: usize = 128;
 
 /// A database and the hash of a name.
 pub type KeyId = (i32, u64);
-
-/// What a key held before a write.
-#[derive(Clone, Copy)]
-pub enum Held {
-    /// Nothing, or nothing that stays.
-    Nothing,
-    Bytes(u64),
-    Elements(u64),
-    /// No telling what it holds now.
-    Unknown,
-}
-
-/// One write to one key.
-#[derive(Clone, Copy)]
-pub struct Touch {
-    pub held: Held,
-    /// What it brings, and a bound on that with the server's overhead.
-    pub payload: u64,
-    pub at_most: u64,
-}
-
-impl Touch {
-    pub const UNKNOWN: Self = Self { held: Held::Unknown, payload: 0, at_most: 0 };
-
-    /// Equal for writes of about one size to a key of one length. Then the last was an overwrite,
-    /// and this one is taken to be one too. If it is not, the length will tell at the next.
-    #[inline]
-    fn likeness(self) -> Option<(u64, u64)> {
-        let len = match self.held {
-            Held::Unknown => return None,
-            Held::Nothing => u64::MAX,
-            Held::Bytes(len) | Held::Elements(len) => len,
-        };
-        let ignored_bits = self.payload.checked_ilog2()?.saturating_sub(4);
-        Some((len, self.payload >> ignored_bits << ignored_bits))
-    }
-}
 
 struct Sampled {
     size: u64,
@@ -70,6 +36,7 @@ struct Sampled {
 #[derive(Default)]
 pub struct Gauge {
     hasher: RandomState,
+    quota: u64,
     threshold: u64,
     sample: HashMap<KeyId, Sampled>,
     total: u64,
@@ -91,7 +58,7 @@ impl Gauge {
 
     /// Whether the total is large enough to be a good estimate by itself, not just beside the quota.
     pub fn is_fine(&self) -> bool {
-        self.total >= self.threshold * SAMPLE / 16
+        self.total >= self.threshold * self.sample_size() / 16
     }
 
     /// Whether the keys that wait have to be measured before `ceiling` can be ruled out.
@@ -108,24 +75,22 @@ impl Gauge {
 
     /// Has the key measured later, if the write could change its part in the sample.
     #[inline]
-    pub fn touch(&mut self, db: i32, key: Arg, touch: Touch) {
-        let id = self.id(db, key.bytes());
-        let mut size = None;
+    pub fn touch(&mut self, db: i32, key: Arg, touch: Touch, before: impl FnOnce() -> Option<KeyState>) {
+        let name = key.bytes();
+        let (id, name_len) = (self.id(db, name), name.len() as u64);
+        let mut leap = 0;
         if let Some(sampled) = self.sample.get_mut(&id) {
-            let likeness = touch.likeness();
+            let likeness = touch.likeness(before);
             if std::mem::replace(&mut sampled.likeness, likeness) == likeness && likeness.is_some() {
                 return;
             }
-            size = Some(sampled.size);
-        }
-        if size.is_none() && !could_pass(bar(self.threshold, id), touch) {
+            // One element can make a table double, or a packed list give way to a table.
+            leap =
+                if touch.change == Change::Alters { (3 * sampled.size).min(64 * self.threshold) } else { 0 };
+        } else if !touch.could_pass(bar(self.threshold, id), name_len, before) {
             return;
         }
-        // One element can make a table double, or a compact encoding give way to a table.
-        let leap = size
-            .filter(|_| !matches!(touch.held, Held::Nothing))
-            .map_or(0, |size| (3 * size).min(64 * self.threshold));
-        let mut added = if matches!(touch.held, Held::Unknown) { u64::MAX } else { touch.at_most };
+        let mut added = if touch.change == Change::Unknown { u64::MAX } else { touch.at_most(name_len) };
         self.dirty.entry(id).or_insert_with(|| {
             added = added.max(self.threshold).max(leap);
             key.hold()
@@ -149,15 +114,20 @@ impl Gauge {
             self.sample.remove(&id)
         };
         self.total -= old.map_or(0, |old| old.weight);
-        if self.sample.len() as u64 > 2 * SAMPLE {
-            self.rescale(0);
+        if self.sample.len() as u64 > 2 * self.sample_size() {
+            self.rescale(self.quota);
         }
+    }
+
+    fn sample_size(&self) -> u64 {
+        if self.quota == 0 { SAMPLE_WITHOUT_QUOTA } else { SAMPLE }
     }
 
     /// Fits the threshold to the quota, or to the total if that is more. A lower threshold takes
     /// a survey to fill the sample.
     pub fn rescale(&mut self, quota: u64) {
-        let threshold = quota.max(self.total) / SAMPLE;
+        self.quota = quota;
+        let threshold = quota.max(self.total) / self.sample_size();
         self.threshold = threshold;
         self.retain(|id, key| {
             key.weight = key.weight.max(threshold);
@@ -165,9 +135,9 @@ impl Gauge {
         });
     }
 
-    pub fn begin_survey(&mut self, quota: u64) {
+    pub fn begin_survey(&mut self) {
         self.survey = self.survey.wrapping_add(1);
-        self.rescale(quota);
+        self.rescale(self.quota);
     }
 
     /// Drops the keys that went without an event.
@@ -192,23 +162,6 @@ impl Gauge {
     }
 }
 
-/// Whether a key that was below its bar should be looked at.
-#[inline]
-fn could_pass(bar: u64, Touch { held, payload, at_most }: Touch) -> bool {
-    match held {
-        Held::Unknown => true,
-        Held::Nothing => at_most > bar,
-        // A string that grows in place takes up to twice its length.
-        Held::Bytes(len) => 2 * len + at_most > bar,
-        // Its size is unknown. It is looked at about each time that it could have grown by a 32nd
-        // if its elements are like this one, and by a quarter of its bar if they are not.
-        Held::Elements(len) => {
-            (len + 1).saturating_mul(at_most) > bar && fastrand::u64(..=len) < 32
-                || fastrand::u64(..=bar) < 4 * payload
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -217,7 +170,7 @@ mod tests {
     fn the_estimate_follows_the_sizes_that_keys_have_now() {
         let mut random = fastrand::Rng::with_seed(3);
         let ids: Vec<KeyId> = (0..200_000).map(|_| (0, random.u64(..))).collect();
-        let mut sample = Gauge::default();
+        let mut sample = Gauge { quota: 1, ..Gauge::default() };
         for _ in 0..3 {
             let sizes: Vec<u64> = ids.iter().map(|_| 50 + (1 << random.u32(..14))).collect();
             ids.iter().zip(&sizes).for_each(|(&id, &size)| sample.record(id, size));

@@ -156,7 +156,7 @@ fn on_arrival(ctx: Ctx, key: Arg) {
     sizes.borrow_mut().add(db, replaced);
     for_each_owner(Stored(key.bytes()), |account| {
         account.counts.borrow_mut().add(db, replaced);
-        account.touch(db, key, Touch::UNKNOWN);
+        account.touch(db, key, Touch::UNKNOWN, || None);
     });
 }
 

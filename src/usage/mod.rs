@@ -11,11 +11,12 @@ mod ledger;
 mod limits;
 mod rate;
 mod survey;
+mod touch;
 
 pub use account::{Account, Need};
-pub use gauge::{Held, Touch};
 pub use ledger::{
     Books, books, close, for_each_owner, on_server_event, open, shadow_total, shadow_total_if_counted,
 };
 pub use limits::Limits;
 pub use survey::{measure, measure_namespace, surveyed};
+pub use touch::{Change, Touch};

@@ -154,7 +154,7 @@ fn begin(account: &Account) {
         account.census.replace(Some(Box::default()));
     }
     if let Some(gauge) = &mut *account.gauge.borrow_mut() {
-        gauge.begin_survey(account.limits().maxmemory);
+        gauge.begin_survey();
     }
 }
 

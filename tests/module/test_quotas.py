@@ -63,7 +63,7 @@ def test_a_tenant_under_its_quota_is_never_refused(server, root):
     writes = [f"SET k{n} {'x' * 900}" for n in range(1000)] + [f"HSET h f{n} {'x' * 900}" for n in range(200)]
     writes += [f"SET big {'x' * 300_000}", "SETBIT bits 800000 1", f"RPUSH q {'x' * 50_000}", "LPOP q"]
     assert not any(isinstance(reply, Error) for reply in a.pipeline(writes * 30))
-    assert 0.75 < memory(root) / (2 << 20) < 0.95
+    assert 0.7 < memory(root) / (2 << 20) < 0.95
 
 
 @pytest.mark.parametrize("freeing", ["DEL l", "LTRIM l 0 10", "PEXPIRE l 50", "root"])

@@ -8,14 +8,13 @@ use crate::cluster;
 use crate::dispatch::argv::Argv;
 use crate::dispatch::confine::{Call, Origin};
 use crate::error::Result;
-use crate::host::{Ctx, KeyState, KeyType};
+use crate::host::{self, Ctx, KeyState, KeyType};
 use crate::rewrite::{self, Demand, Flags, Growth, KeyUse, Keys, Sources};
 use crate::shadow;
-use crate::usage::{self, Account, Held, Need, Touch};
+use crate::usage::{self, Account, Change, Need, Touch};
 
-/// Bounds on what the server adds to a key, and to each element of a collection.
-const KEY_OVERHEAD: u64 = 96;
-const ELEMENT_OVERHEAD: u64 = 48;
+/// A string up to this long is cheap to count as new each time.
+const SHORT_STRING: u64 = 256;
 
 /// A key that the command writes, as it is before.
 pub struct Target {
@@ -63,12 +62,15 @@ impl<'a> Write<'a> {
         if grows {
             write.demand = rewrite::demand(spec, args);
         }
-        // What a string replaces matters only near a limit, and in the shadow, where it may be foreign.
+        // What a key holds matters only near a limit, and in the shadow, where it may be foreign.
+        let Demand { payload, extent } = write.demand;
         let has_room =
-            |account: &Rc<Account>| account.is_far_from_limits(write.demand.payload, args.count() as u64);
-        write.blind = spec.rule.growth == Growth::Replacement
-            && !call.space.shadow
-            && !wants_state
+            |account: &Rc<Account>| account.is_far_from_limits(payload + extent, args.count() as u64);
+        write.blind = !(call.space.shadow
+            || wants_state
+            || extent > SHORT_STRING
+            || matches!(spec.rule.growth, Growth::From(_)))
+            && host::knows_callers()
             && call.space.account.as_ref().is_some_and(has_room);
         let elsewhere = (spec.rule.effect == Some(rewrite::Effect::CrossDatabase))
             .then(|| rewrite::other_database(spec, args))
@@ -119,7 +121,7 @@ impl<'a> Write<'a> {
     fn new_keys(&self, args: &(impl Argv + ?Sized)) -> u64 {
         let created = self.targets.iter().filter(|target| target.is_created);
         match created.clone().count() {
-            count @ (0 | 1) => count as u64,
+            count if count <= 1 || self.blind => count as u64,
             _ => created.map(|target| args.at(target.index)).collect::<foldhash::HashSet<_>>().len() as u64,
         }
     }
@@ -187,31 +189,35 @@ impl<'a> Write<'a> {
     /// Books the write. The keys are measured later, if at all.
     #[inline]
     pub fn charge(&self, args: &(impl Argv + ?Sized)) {
-        let (space, growth) = (&self.call.space, self.call.spec.rule.growth);
-        let at_most = |payload: u64, elements: usize| {
-            payload + payload / 4 + KEY_OVERHEAD + ELEMENT_OVERHEAD * elements as u64
+        let (space, rule) = (&self.call.space, &self.call.spec.rule);
+        let change = match rule.growth {
+            Growth::From(_) | Growth::Opaque => Change::Unknown,
+            Growth::Replacement => Change::Replaces,
+            _ => Change::Alters,
+        };
+        let whole = Touch {
+            change,
+            payload: self.need.bytes,
+            arguments: args.count() as u64 - 2,
+            footprint: rule.footprint,
         };
         if space.shadow {
-            shadow::charge(at_most(self.need.bytes, args.count()));
+            shadow::charge(whole.at_most(0));
         }
         for target in &self.targets {
-            let held = match (growth, target.state) {
-                (Growth::From(_) | Growth::Opaque, _) => Held::Unknown,
-                (Growth::Replacement, _) | (_, None) => Held::Nothing,
-                (_, Some(state)) if state.kind == KeyType::String => Held::Bytes(state.len),
-                (_, Some(state)) => Held::Elements(state.len),
-            };
-            let (payload, elements) = match growth {
+            let key = args.string(target.index);
+            let payload = match change {
                 // Of the pairs of an `MSET`, only this key's own.
-                Growth::Replacement if self.targets.len() > 1 => {
-                    ((target.index..args.count()).take(2).map(|at| args.at(at).len() as u64).sum(), 0)
+                Change::Replaces if self.targets.len() > 1 => {
+                    (target.index + 1..args.count()).next().map_or(0, |at| args.at(at).len() as u64)
                 }
-                Growth::Replacement => (self.demand.payload, 0),
-                _ if self.demand.extent > 0 => (self.demand.payload + 2 * self.need.bytes, 0),
-                _ => (self.demand.payload, args.count() - 2),
+                _ if self.demand.extent > 0 => 1 + 2 * self.need.bytes,
+                _ => self.demand.payload.saturating_sub(key.bytes().len() as u64).max(self.need.grows.into()),
             };
-            let touch = Touch { held, payload, at_most: at_most(payload, elements) };
-            space.accounts().for_each(|account| account.touch(target.db, args.string(target.index), touch));
+            let before = || if self.blind { Ctx::on_database(target.db)?.peek(key) } else { target.state };
+            space
+                .accounts()
+                .for_each(|account| account.touch(target.db, key, Touch { payload, ..whole }, before));
         }
     }
 }

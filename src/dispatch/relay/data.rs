@@ -58,7 +58,9 @@ pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>>
     for key in copies() {
         readthrough::copy(ctx, key.production.arg(), args[key.index])?;
         policy.inspect(|&policy| expiry::enforce(ctx, args[key.index], policy));
-        space.accounts().for_each(|account| account.touch(ctx.database(), args[key.index], Touch::UNKNOWN));
+        space
+            .accounts()
+            .for_each(|account| account.touch(ctx.database(), args[key.index], Touch::UNKNOWN, || None));
     }
     if let Some(TtlEdit::NxToLt(positions)) =
         policy.map(|policy| ttl_edit(spec, args, policy, host::now_ms()))
