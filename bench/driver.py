@@ -4,7 +4,7 @@ import json
 import os
 import statistics
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -96,7 +96,7 @@ def run(
     return Result(cpu / done * 1e6, done / outcome["seconds"], outcome["p99_ms"], outcome["errors"])
 
 
-def interleaved(runs: dict[str, Callable[[], Result]], rounds: int) -> dict[str, Result]:
+def interleaved(runs: Mapping[str, Callable[[], Result]], rounds: int) -> dict[str, Result]:
     """Rounds in which each has a turn, so that a slow spell of the machine hits all.
 
     Other work on the machine only ever slows a run, so the figure is the quartile on the fast side.

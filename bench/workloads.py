@@ -75,7 +75,7 @@ MORE = [
 
 def random_mix(root: Client, seed: int) -> Workload:
     """Commands drawn from all that the server has, less those that wait, scan or change the connection."""
-    left_out = (
+    left_out: tuple[str, ...] = (
         "BL",
         "BR",
         "BZ",

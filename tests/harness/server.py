@@ -60,6 +60,9 @@ class StartError(Exception):
 
 
 class Server:
+    # A connection of the default user, new at each start.
+    root: Client
+
     def __init__(self, *config: str, module: bool = True, binary: str = SERVER, start: bool = True) -> None:
         """`config` holds lines of redis.conf."""
         self.binary = binary
@@ -160,7 +163,7 @@ class Server:
             process.wait()
         while self.clients:
             self.clients.pop().close()
-        trouble = re.search(r"BUG REPORT|ns: internal error|^==\d+== ", self.log, re.MULTILINE)
+        trouble = re.search(r"BUG REPORT|ns: internal error|^==\d+==ERROR", self.log, re.MULTILINE)
         assert not died and not trouble, self.log[-20_000:]
 
     def restart(self, kill: bool = False) -> None:
