@@ -96,7 +96,7 @@ def compare(full: bool, only: list[str]) -> dict[str, float]:
         if not table:
             continue
         show(f"Pipelines of {pipeline}", table)
-        if not only:
+        if all(workload.name in table for workload in CORE):
             rows = [
                 [
                     name,

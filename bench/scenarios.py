@@ -23,8 +23,9 @@ def used_memory(server: Server) -> int:
 
 def speeds(contenders: list[Contender], keys: int) -> list[float]:
     """Of GET, each as a share of the first."""
+    # The second pass ends the rehashing that the first has begun.
     for contender in contenders:
-        run(contender, STRINGS, keys=keys, limit=keys, in_order=True)
+        run(contender, STRINGS, keys=keys, limit=2 * keys, in_order=True)
     runs = {c.name: functools.partial(run, c, GET, keys=keys, seconds=0.1) for c in contenders}
     costs = [result.cpu_us for result in interleaved(runs, 9).values()]
     return [costs[0] / cost for cost in costs[1:]]
