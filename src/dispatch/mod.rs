@@ -80,6 +80,7 @@ pub fn on_server_event(event: &Event) {
         // The tenants' ACL is about to be made from it.
         Event::Tick => _ = catalogue::current(),
         Event::Configured(b"busy-reply-threshold" | b"lua-time-limit") => script::read_threshold(),
+        Event::Configured(b"io-threads") => register::threads_changed(),
         Event::Configured(b"ns.module-commands") => tenants::learn_commands(&catalogue::current().catalogue),
         Event::Configured(b"ns.subscribe-prefixing") => login::outdate_all(),
         Event::Configured(b"ns.tenant-users") => {

@@ -14,7 +14,7 @@ pub trait Handler {
     fn run(ctx: Ctx, args: &[Arg]) -> Result<()>;
 
     /// Reports the position of each key, and whether it is written, for a command flagged
-    /// `getkeys-api`. May run on an I/O thread, so it must not touch any `Global`.
+    /// `getkeys-api`. An I/O thread could be the one that asks, so it must not touch any `Global`.
     fn keys(_ctx: Ctx, _args: &[Arg], _report: &mut dyn FnMut(usize, bool)) {}
 }
 

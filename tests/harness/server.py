@@ -164,7 +164,7 @@ class Server:
         while self.clients:
             self.clients.pop().close()
         trouble = re.search(r"BUG REPORT|ns: internal error|^==\d+==ERROR", self.log, re.MULTILINE)
-        assert not died and not trouble, self.log[-20_000:]
+        assert not died and not trouble, self.log[trouble.start() :][:8000] if trouble else self.log[-8000:]
 
     def restart(self, kill: bool = False) -> None:
         self.stop(kill)

@@ -56,6 +56,16 @@ def test_settings_that_would_misplace_keys_are_refused(start, line, cause):
         start("cluster-enabled yes", f"cluster-port {free_port()}", line)
 
 
+@pytest.mark.since(8, 0)
+def test_a_node_never_runs_with_io_threads(start):
+    """They would ask the module for keys, which crashes the server."""
+    with pytest.raises(StartError, match="io-threads 1"):
+        start("cluster-enabled yes", f"cluster-port {free_port()}", "io-threads 2")
+    root = start("cluster-enabled yes", f"cluster-port {free_port()}").root
+    root.pipeline(["CONFIG SET io-threads 2"])
+    wait_until(lambda: root("CONFIG GET io-threads")[1] == "1")
+
+
 def test_every_node_replies_as_it_would_to_the_bare_command(cluster):
     secret = create(cluster, "acme")
     commands = [

@@ -1,5 +1,7 @@
 """Commands that other prefixing tools have got wrong."""
 
+import concurrent.futures
+
 import pytest
 
 from harness import VERSION
@@ -120,6 +122,23 @@ def test_writes_wait_out_a_pause(way, root):
 def test_pipelines_with_io_threads(start):
     a = tenant(start("io-threads 2"), "a")
     assert a.pipeline(["INCR n", "RPUSH q x", "BLPOP q 0"] * 5000)[-3:] == [5000, 1, ["q", "x"]]
+
+
+@pytest.mark.skipif(VERSION < (8, 0), reason="the server has no I/O threads for reads")
+def test_io_threads_have_no_cause_to_ask_the_module_for_keys(start):
+    """On Redis 8.8 that raced with replication, and crashed the server."""
+    server, replica = start("io-threads 2"), start()
+    server.create_tenant("a")
+    replica.follow(server)
+    writes = ["NS.AS a INCR n", "NS.SHADOW SADD s x", "NS.XREAD STREAMS x 0", "NS.ZUNION 9 z"] * 5000
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda client: client.pipeline(writes), [server.connect() for _ in range(4)]))
+    replica.catch_up(server)
+    assert replica.root("GET a:n") == "20000"
+
+    outsider = server.user("outsider", "+@all ~nothing")
+    refused = ["NS.XREAD BLOCK 1 STREAMS x 0", "NS.AS a BLPOP n 1", "NS.AS a SORT l BY w*", "NS.EVAL x 1 k"]
+    assert all(str(reply).startswith("NOPERM") for reply in outsider.pipeline(refused))
 
 
 @pytest.mark.parametrize("wrappers", ["", "NS.AS a", "NS.SHADOW"])

@@ -31,7 +31,20 @@ const TWINS: [&str; 3] = [
     "Runs a data command, such as SET or KEYS, in the caller's namespace.",
 ];
 
-pub fn register(ctx: Ctx) -> Result<()> {
+pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
+    let asking_for_keys = |mut metadata: Metadata, index| {
+        if reports_keys {
+            metadata.flags = format!("{} getkeys-api no-mandatory-keys", metadata.flags);
+            metadata.keys.push(KeyRange {
+                index,
+                step: 1,
+                read: true,
+                ask_handler: true,
+                ..KeyRange::default()
+            });
+        }
+        metadata
+    };
     let described =
         |[_, usage, summary]: [&str; 3], flags: &str| metadata(1, usage, summary, flags, "connection slow");
     for (wrapper, first_key) in [(AS, 3), (SHADOW, 2)] {
@@ -75,14 +88,6 @@ pub fn register(ctx: Ctx) -> Result<()> {
     }
     ctx.create_subcommand::<Refusal>(&container, "deny", &internal("error", &unseen, "connection fast"))?;
     ctx.create_subcommand::<Sync>(&container, "sync", &internal("message", &unseen, "connection fast"))
-}
-
-fn asking_for_keys(mut metadata: Metadata, index: i32) -> Metadata {
-    if host::knows_callers() {
-        metadata.flags = format!("{} getkeys-api no-mandatory-keys", metadata.flags);
-        metadata.keys.push(KeyRange { index, step: 1, read: true, ask_handler: true, ..KeyRange::default() });
-    }
-    metadata
 }
 
 /// `NS.AS` and `NS.SHADOW` exist so that clients can ask for their keys. The filter takes them off.

@@ -22,30 +22,30 @@ const FLAGS: [(&str, &str); 12] = [
     ("no_mandatory_keys", "no-mandatory-keys"),
 ];
 
-pub fn register(ctx: Ctx, catalogue: &Catalogue) -> Result<()> {
+pub fn register(ctx: Ctx, catalogue: &Catalogue, reports_keys: bool) -> Result<()> {
     let reply = ctx.call(c"COMMAND", &[b"DOCS"])?;
     let docs: foldhash::HashMap<&[u8], ReplyRef> =
         reply.get().pairs().map(|(name, doc)| (name.bytes(), doc)).collect();
     for spec in catalogue.commands().iter().filter(|spec| spec.has_twin()) {
         let (name, doc) = (format!("ns.{}", spec.name), docs.get(spec.name.as_bytes()).copied());
         if spec.subcommands.is_empty() {
-            ctx.create_command::<Relay>(&name, &metadata(spec, doc))?;
+            ctx.create_command::<Relay>(&name, &metadata(spec, doc, reports_keys))?;
             continue;
         }
-        let container = ctx.create_container(&name, &metadata(spec, doc))?;
+        let container = ctx.create_container(&name, &metadata(spec, doc, reports_keys))?;
         for leaf in spec.subcommands.iter().filter(|leaf| leaf.has_twin()) {
             let doc = doc.and_then(|doc| doc.field("subcommands")?.field(&leaf.name));
             ctx.create_subcommand::<Relay>(
                 &container,
                 leaf.subcommand_name().unwrap_or_default(),
-                &metadata(leaf, doc),
+                &metadata(leaf, doc, reports_keys),
             )?;
         }
     }
     Ok(())
 }
 
-fn metadata(spec: &Spec, doc: Option<ReplyRef>) -> Metadata {
+fn metadata(spec: &Spec, doc: Option<ReplyRef>, reports_keys: bool) -> Metadata {
     let mut flags: Vec<&str> = FLAGS
         .iter()
         .filter(|(native, _)| spec.flag_names.iter().any(|own| own == native))
@@ -59,11 +59,12 @@ fn metadata(spec: &Spec, doc: Option<ReplyRef>) -> Metadata {
     let mut keys: Vec<KeyRange> =
         spec.key_specs.iter().filter(|_| declares_keys).filter_map(key_range).collect();
     // A cluster routes a module's command by its callback or by a plain range, never by a count.
-    if declares_keys && spec.flags.contains(Flags::MOVABLEKEYS) {
+    if reports_keys && spec.flags.contains(Flags::MOVABLEKEYS) {
         flags.push("getkeys-api");
     }
     if declares_keys && keys.len() < spec.key_specs.len() {
-        keys = vec![KeyRange { index: 1, step: 1, read: true, ask_handler: true, ..KeyRange::default() }];
+        let ask = KeyRange { index: 1, step: 1, read: true, ask_handler: true, ..KeyRange::default() };
+        keys = reports_keys.then_some(ask).into_iter().collect();
     }
     let summary = doc.and_then(|doc| doc.field("summary")).map(ReplyRef::text).unwrap_or_default();
     Metadata {
