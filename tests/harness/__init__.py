@@ -2,11 +2,12 @@
 
 from .client import Client, Error, encode
 from .cluster import Cluster
-from .server import LIBRARY, SERVER, VERSION, Server, StartError, free_port, wait_until
+from .server import LIBRARY, SERVER, SOUND_IO_THREADS, VERSION, Server, StartError, free_port, wait_until
 
 __all__ = [
     "LIBRARY",
     "SERVER",
+    "SOUND_IO_THREADS",
     "VERSION",
     "Client",
     "Cluster",

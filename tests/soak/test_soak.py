@@ -11,12 +11,17 @@ import random
 import re
 import time
 
-from harness import VERSION, Client, Error, wait_until
+from harness import SOUND_IO_THREADS, VERSION, Client, Error, wait_until
 from harness.ways import use_ns_commands
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 20))
 TENANTS = ["a", "b", "limited"]
-CONFIG = ["io-threads 2", "appendonly yes", "maxmemory-policy allkeys-lru", "notify-keyspace-events KEA"]
+CONFIG = [
+    f"io-threads {2 if SOUND_IO_THREADS else 1}",
+    "appendonly yes",
+    "maxmemory-policy allkeys-lru",
+    "notify-keyspace-events KEA",
+]
 
 COMMANDS = """
 SET s$n $me
