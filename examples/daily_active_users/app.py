@@ -22,7 +22,7 @@ class TenantRedis(redis.Redis):
         # redis-py takes "SCRIPT LOAD" and the like as one argument.
         name, rest = args[0], args[1:]
         reply = super().execute_command("NS.AS", self.tenant, *name.split(), *rest)  # type: ignore[no-untyped-call]
-        convert = self.response_callbacks.get(name)
+        convert = self.response_callbacks.get(name)  # type: ignore[no-untyped-call]
         options.pop("keys", None)
         return convert(reply, **options) if convert else reply
 

@@ -44,7 +44,7 @@ def main(port: int) -> None:
     production.config_set("ns.shadow-readthrough", "stock:*")
     shadow = redis.Redis(host="127.0.0.1", port=port, decode_responses=True, **loadtest("LOGIN"))
     http = create_app(production, shadow).test_client()
-    alerts = shadow.pubsub(ignore_subscribe_messages=True)  # type: ignore[no-untyped-call]
+    alerts = shadow.pubsub(ignore_subscribe_messages=True)
     alerts.subscribe("__ns__:alerts")
 
     # The load generator runs until the alert, with a real customer now and then.
