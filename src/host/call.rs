@@ -71,7 +71,12 @@ impl<'c> Ctx<'c> {
         // A call that failed early never reached the filter.
         filter::skip_next(false);
         assert!(!raw.is_null(), "no reply to {command:?}");
-        Reply { raw, errno, context: PhantomData }
+        let reply = Reply { raw, errno, context: PhantomData };
+        if reply.is_lost() && command != c"PING" {
+            // It has stayed on the pooled fake client, and would come out in front of the next reply.
+            self.call_with(c"PING", CallFlags::empty(), &[]);
+        }
+        reply
     }
 
     /// Runs a command that changes no data.

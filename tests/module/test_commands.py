@@ -175,3 +175,8 @@ def test_writing_to_another_database_leaves_every_client_in_its_own(start, wrapp
 def test_an_error_is_not_lost_in_the_relay(a):
     a("HSET h f v")
     assert a.error("GETSET h v").startswith("WRONGTYPE")
+    # Nor does it turn up in a later reply.
+    in_script = ["EVAL", "return redis.pcall('GETSET', KEYS[1], 'v')", 1, "h"]
+    for command in "GETSET h v", in_script:
+        lost, *later = a.pipeline([command, "BLPOP nothing 0.01", "RENAME h h", "ECHO last"])
+        assert (str(lost)[:9], later) == ("WRONGTYPE", [None, "OK", "last"])
