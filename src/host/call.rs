@@ -89,6 +89,22 @@ impl<'c> Ctx<'c> {
         self.call_words(command, CallFlags::REPLICATE, words)
     }
 
+    /// A number in the server's own config; `None` if `CONFIG` has been renamed.
+    pub fn server_setting(self, name: &[u8]) -> Option<u64> {
+        self.call(c"CONFIG", &[b"GET", name]).ok()?.get().item(1)?.text().parse().ok()
+    }
+
+    pub fn set_server_setting(self, name: &[u8], value: u64) -> Result<()> {
+        self.call(c"CONFIG", &[b"SET", name, value.to_string().as_bytes()]).map(drop)
+    }
+
+    /// The version of Redis or of Valkey, such as `9.1.0`; empty if `INFO` has been renamed.
+    pub fn server_release(self) -> String {
+        let field = if super::is_valkey() { "valkey_version:" } else { "redis_version:" };
+        let info = self.call(c"INFO", &[b"server"]).map(|reply| reply.get().text()).unwrap_or_default();
+        info.lines().find_map(|line| line.strip_prefix(field)).unwrap_or_default().to_owned()
+    }
+
     fn call_words(self, command: &CStr, flags: CallFlags, words: &[&[u8]]) -> Result<Reply<'c>> {
         let args: Vec<Str> = words.iter().map(|word| Str::new(word)).collect();
         self.call_with(command, flags, Str::as_args(&args)).ok()

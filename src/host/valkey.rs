@@ -39,11 +39,8 @@ pub(super) fn detect(loading: Ctx) {
     // SAFETY: the context of the load. A release that does not know the option ignores it.
     unsafe { api!(RedisModule_SetModuleOptions)(loading.raw(), HANDLES_ATOMIC_SLOT_MIGRATION) };
     VALKEY.get().detected.set(true);
-    let info = loading.call(c"INFO", &[b"server"]).map(|reply| reply.get().text()).unwrap_or_default();
-    VALKEY
-        .get()
-        .stalls_pipelines
-        .set(["9.0.", "9.1."].iter().any(|line| info.contains(&format!("valkey_version:{line}"))));
+    let release = loading.server_release();
+    VALKEY.get().stalls_pipelines.set(release.starts_with("9.0.") || release.starts_with("9.1."));
     VALKEY.get().held_back.replace(loading.state().contains(State::AOF).then(Vec::new));
 }
 

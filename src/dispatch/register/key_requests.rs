@@ -17,14 +17,8 @@ const NO_THREADS: Error = Error::fixed(
 
 fn threads_would_ask() -> bool {
     let ctx = Ctx::background();
-    let info = ctx.call(c"INFO", &[b"server"]).map(|reply| reply.get().text()).unwrap_or_default();
-    let never = if host::is_valkey() {
-        !in_cluster() || info.contains("valkey_version:7.")
-    } else {
-        info.contains("redis_version:7.")
-    };
-    let is_alone = |reply: host::Reply| reply.get().item(1).is_some_and(|count| count.bytes() == b"1");
-    !never && !ctx.call(c"CONFIG", &[b"GET", b"io-threads"]).is_ok_and(is_alone)
+    let never = (host::is_valkey() && !in_cluster()) || ctx.server_release().starts_with("7.");
+    !never && ctx.server_setting(b"io-threads") != Some(1)
 }
 
 /// A standalone server can do without, since the relay checks the ACL itself. A cluster routes by them.
@@ -40,7 +34,7 @@ pub fn threads_changed() {
     host::after(Duration::ZERO, || {
         if let Err(cause) = allowed() {
             host::log_warning(&format!("setting io-threads back: {}", cause.reason()));
-            _ = Ctx::background().call(c"CONFIG", &[b"SET", b"io-threads", b"1"]);
+            _ = Ctx::background().set_server_setting(b"io-threads", 1);
         }
     });
 }

@@ -17,19 +17,16 @@ use crate::dispatch::relay::MIGRATING;
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, CallFlags, Ctx, Global, Parked, Reply, State, Str};
 use crate::namespace::Stored;
-use crate::rewrite::{find_keys, parse_integer};
+use crate::rewrite::find_keys;
 
 const THRESHOLD: &[u8] = b"busy-reply-threshold";
-const NEVER: &[u8] = b"1000000000000";
+const NEVER: u64 = 1_000_000_000_000;
 
 /// In milliseconds; `None` if `CONFIG` has been renamed.
 static THRESHOLD_MS: Global<Cell<Option<u64>>> = Global::new();
 
 pub fn read_threshold() {
-    let reply = Ctx::background().call(c"CONFIG", &[b"GET", THRESHOLD]).ok();
-    THRESHOLD_MS
-        .get()
-        .set(reply.and_then(|reply| parse_integer(reply.get().item(1)?.bytes())?.try_into().ok()));
+    THRESHOLD_MS.get().set(Ctx::background().server_setting(THRESHOLD));
 }
 
 pub fn threshold() -> Duration {
@@ -81,13 +78,13 @@ fn undisturbed<T>(work: impl FnOnce() -> T) -> Result<T> {
     struct Restore(u64);
     impl Drop for Restore {
         fn drop(&mut self) {
-            _ = Ctx::background().call(c"CONFIG", &[b"SET", THRESHOLD, self.0.to_string().as_bytes()]);
+            _ = Ctx::background().set_server_setting(THRESHOLD, self.0);
         }
     }
     let usual = THRESHOLD_MS.get().get().ok_or(Error::fixed(
         "ERR with CONFIG renamed, this script cannot run in a transaction; send it alone",
     ))?;
-    Ctx::background().call(c"CONFIG", &[b"SET", THRESHOLD, NEVER])?;
+    Ctx::background().set_server_setting(THRESHOLD, NEVER)?;
     let _restore = Restore(usual);
     Ok(work())
 }
