@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import statistics
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -96,19 +97,31 @@ def run(
     return Result(cpu / done * 1e6, done / outcome["seconds"], outcome["p99_ms"], outcome["errors"])
 
 
-def interleaved(runs: Mapping[str, Callable[[], Result]], rounds: int) -> dict[str, Result]:
-    """Rounds in which each has a turn, so that a slow spell of the machine hits all.
+def levelled(samples: Mapping[str, list[float]]) -> dict[str, float]:
+    """Each one's median, once the machine's speed in each round is taken out.
 
-    Other work on the machine only ever slows a run, so the figure is the quartile on the fast side.
+    Other work on the machine only ever slows a round, so the scale is the quartile on the fast side.
     """
+    paces = [statistics.geometric_mean(one_round) for one_round in zip(*samples.values(), strict=True)]
+    scale = statistics.quantiles(paces)[0]
+    return {
+        name: scale * statistics.median(cost / pace for cost, pace in zip(own, paces, strict=True))
+        for name, own in samples.items()
+    }
+
+
+def interleaved(runs: Mapping[str, Callable[[], Result]], rounds: int) -> dict[str, Result]:
+    """Rounds in which each has a turn, in random order, so that a slow spell of the machine hits all."""
     results: dict[str, list[Result]] = {name: [] for name in runs}
-    for number in range(rounds):
-        for name in list(runs)[:: -1 if number % 2 else 1]:
+    for _ in range(rounds):
+        for name in random.sample(list(runs), len(runs)):
             results[name].append(runs[name]())
+    cpu = levelled({name: [result.cpu_us for result in own] for name, own in results.items()})
+    seconds = levelled({name: [1 / result.per_second for result in own] for name, own in results.items()})
     return {
         name: Result(
-            statistics.quantiles(result.cpu_us for result in own)[0],
-            statistics.quantiles(result.per_second for result in own)[2],
+            cpu[name],
+            1 / seconds[name],
             statistics.median(result.p99_ms for result in own),
             sum(result.errors for result in own),
         )
