@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use crate::host::{Arg, Global, Intercepted, Str};
 use crate::namespace::{Logical, Prefix};
-use crate::rewrite::{Args, Keys};
+use crate::rewrite::Args;
 
 pub trait Argv: Args {
     fn string(&self, index: usize) -> Arg<'_>;
@@ -43,7 +43,7 @@ argv!([Arg<'_>], <[Arg]>::len, |args, index| args[index]);
 argv!([Str], <[Str]>::len, |strings, index| strings[index].arg());
 
 impl Edit for Intercepted {
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, index: usize, value: Str) {
         self.replace(index, value);
     }
@@ -66,9 +66,13 @@ static SCRATCH: Global<RefCell<Vec<u8>>> = Global::new();
 const SCRATCH_KEPT: usize = 64 * 1024;
 
 #[inline(always)]
-pub fn add_prefix(command: &mut (impl Edit + ?Sized), keys: &Keys, prefix: &Prefix) {
+pub fn add_prefix(
+    command: &mut (impl Edit + ?Sized),
+    places: impl IntoIterator<Item = usize>,
+    prefix: &Prefix,
+) {
     let scratch = &mut *SCRATCH.get().borrow_mut();
-    for (index, _) in keys.all() {
+    for index in places {
         let stored = Str::new(prefix.store(Logical(command.at(index)), scratch).0);
         command.put(index, stored);
     }

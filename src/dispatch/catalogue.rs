@@ -11,6 +11,8 @@ use crate::tenants;
 
 pub struct Commands {
     pub catalogue: Catalogue,
+    /// No other module is loaded.
+    pub alone: bool,
     /// By `Spec::word_id`: the native name for `argv[0]`, and the name of the twin.
     names: Vec<(SharedStr, Box<[u8]>)>,
 }
@@ -40,6 +42,7 @@ pub fn current() -> &'static Commands {
 
 pub fn outdate() {
     CURRENT.get().set(None);
+    super::shortcut::forget();
 }
 
 /// An old catalogue is never freed: queued and blocked commands point into it.
@@ -51,7 +54,10 @@ pub fn load() -> Result<&'static Commands> {
         let twin = format!("ns.{}", spec.name.strip_prefix("ns.").unwrap_or(&spec.name));
         (SharedStr::new(spec.word.as_bytes()), twin.into_bytes().into())
     });
-    let commands: &Commands = Box::leak(Box::new(Commands { names: names.collect(), catalogue }));
+    let modules = Ctx::background().call(c"MODULE", &[b"LIST"]);
+    let is_ours = |module: ReplyRef| module.field("name").is_some_and(|name| name.bytes() == b"ns");
+    let alone = modules.is_ok_and(|modules| modules.get().items().all(is_ours));
+    let commands: &Commands = Box::leak(Box::new(Commands { names: names.collect(), catalogue, alone }));
     AT_LOAD.get_or_init(|| &commands.catalogue);
     CURRENT.get().set(Some(commands));
     tenants::learn_commands(&commands.catalogue);

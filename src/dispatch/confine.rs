@@ -4,15 +4,13 @@ use std::rc::Rc;
 
 use super::argv::{self, Edit};
 use super::catalogue::Commands;
-use super::guard::{self, Batch};
+use super::cross_database;
+use super::guard::Batch;
 use super::login::Login;
-use super::relay::Ticket;
-use super::session::Session;
 use super::space::Space;
-use super::{counters, cross_database};
 use crate::error::{Result, error};
-use crate::host::{self, Intercepted, Str};
-use crate::rewrite::{self, Answer, Flags, Keys, Kind, Plan, Spec, View, Way};
+use crate::host::{Intercepted, Str};
+use crate::rewrite::{self, Answer, Flags, Kind, Plan, Spec, View, Way};
 use crate::settings;
 
 /// A command with its namespace and its caller.
@@ -70,7 +68,7 @@ pub fn rewrite(
     if cross_database::needs_pin(spec, command) {
         plan.way = Way::Relay;
     }
-    argv::add_prefix(command, &plan.keys, &space.prefix);
+    argv::add_prefix(command, plan.keys.all().map(|(index, _)| index), &space.prefix);
     Ok(plan)
 }
 
@@ -86,7 +84,7 @@ pub fn uses_data(spec: &Spec, count: usize) -> bool {
 }
 
 /// Turns `NS.<X>` into X.
-#[inline]
+#[inline(always)]
 pub fn run_in_place(command: &mut Intercepted, commands: &Commands, spec: &Spec, explicit: bool) {
     if explicit {
         command.replace(0, commands.native_name(spec));
@@ -118,43 +116,4 @@ pub fn name_relay(command: &mut Intercepted, commands: &Commands, spec: &Spec) {
     command.replace(0, commands.native_name(spec));
     command.insert(0, Str::new(relay_class(spec).as_bytes()));
     command.insert(0, Str::new(b"ns.relay"));
-}
-
-/// Enforces the limits on a connection's command that could run in place, outside a transaction.
-/// If it needs the relay after all, returns what has been checked.
-#[inline(always)]
-pub fn admit_in_place(
-    command: &mut Intercepted,
-    keys: &Keys,
-    call: &Call,
-    session: &Session,
-) -> Result<Option<Origin>> {
-    if !guard::applies(call.spec, &call.space) {
-        return call.space.spend_command().map(|()| None);
-    }
-    // A paused write runs later, when what the guard has seen may no longer be true.
-    let Some(edit) = guard::edit_for(command, call.spec, &call.space).filter(|_| !host::is_paused()) else {
-        return Ok(Some(Origin::Client));
-    };
-    call.space.spend_command()?;
-    let in_place = guard::try_in_place(command, keys, call, edit, session.database(), Some(&session.watch))?;
-    Ok((!in_place).then_some(Origin::Counted))
-}
-
-#[inline]
-pub fn finish_in_place(command: &mut Intercepted, commands: &Commands, spec: &Spec, explicit: bool) {
-    counters().in_place.update(|count| count + 1);
-    run_in_place(command, commands, spec, explicit);
-}
-
-pub fn finish_by_relay(command: &mut Intercepted, commands: &Commands, call: Call, session: &Session) {
-    // In a cluster, the relay cannot measure keys of other slots.
-    call.space.accounts().for_each(|account| account.settle_before(0));
-    name_relay(command, commands, call.spec);
-    let queued = session.in_transaction();
-    let mut tickets = session.tickets.borrow_mut();
-    if !queued {
-        tickets.clear();
-    }
-    tickets.push_back(Ticket::new(command.arg(0), call));
 }

@@ -1,7 +1,7 @@
 //! Commands that change what the filter knows of a connection, or that it has a say in.
 
 use super::session::Session;
-use super::{cross_database, script, transaction, unresolved};
+use super::{catalogue, cross_database, script, transaction, unresolved};
 use crate::error::{Error, Result};
 use crate::host::{Intercepted, Str};
 use crate::namespace::Globs;
@@ -27,6 +27,7 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         }
         (Some(Effect::Hello), _) => hello(command, session)?,
         (Some(Effect::ScriptLoad), _) => script::learn(command.at(2)),
+        (Some(Effect::GetKeys), _) => unwrap_question(command)?,
         (Some(Effect::Echo), None) if tenants::is_sync(command.at(1)) => {
             // Grows first, which is safe in a script too (see `pending`).
             command.insert(0, Str::new(b"ns.relay"));
@@ -48,6 +49,18 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
             note_patterns(command, spec, session)
         }
         _ => {}
+    }
+    Ok(())
+}
+
+/// `COMMAND GETKEYS`: the keys of a wrapped command are those of the command itself.
+fn unwrap_question(command: &mut Intercepted) -> Result<()> {
+    let catalogue = &catalogue::current().catalogue;
+    let asked: Vec<&[u8]> = (2..command.count()).map(|index| command.at(index)).collect();
+    let first = asked.first().and_then(|name| catalogue.find(name));
+    if first.is_some_and(|entry| matches!(entry.spec.rule.kind, Kind::As | Kind::Shadow)) {
+        let start = catalogue.request(first, asked.as_slice())?.start;
+        (0..start).for_each(|_| command.remove(2));
     }
     Ok(())
 }

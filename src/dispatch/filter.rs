@@ -5,14 +5,13 @@ use std::rc::Rc;
 
 use super::catalogue::{self, Commands};
 use super::confine::{self, Call, Origin};
+use super::connection::Visit;
 use super::session::{self, Session};
-use super::shortcut::{self, Home};
-use super::space::Space;
-use super::{effects, guard, refusal, script, transaction, unresolved};
+use super::{effects, refusal, script, shortcut, transaction, unresolved};
 use crate::error::{Error, Result};
 use crate::host::entry::INTERNAL_ERROR;
-use crate::host::{self, Ctx, Filter, Global, Intercepted, KeyAccess, State, Str};
-use crate::rewrite::{Args, Effect, Entry, Flags, Kind, Plan, Request, Route, Way};
+use crate::host::{self, Ctx, Filter, Global, Intercepted, State};
+use crate::rewrite::{Args, Effect, Entry, Flags, Kind, Request, Route};
 
 pub const NOT_IN_TRANSACTION: Error =
     Error::fixed("ERR this command is not allowed in a transaction or a script; send it alone");
@@ -22,28 +21,30 @@ static SCRIPT_EXPECTED: Global<Cell<bool>> = Global::new();
 pub struct CommandFilter;
 
 impl Filter for CommandFilter {
-    #[inline]
+    #[inline(always)]
     fn filter(command: &mut Intercepted) {
-        let commands = catalogue::current();
-        let entry = commands.catalogue.find(command.at(0));
-        if script::is_running() && script::intercept(command, commands, entry) {
-            return;
-        }
-        let Some(client) = command.client_id() else {
-            return if !entry.is_some_and(|entry| entry.inert) {
-                unresolved::intercept(command, commands, entry)
-            };
-        };
-        match entry.map_or(Ok(false), |entry| shortcut::take(command, commands, entry, client)) {
-            Ok(true) => {}
-            Ok(false) => from_client(command, commands, entry, client),
-            Err(error) => refusal::refuse(command, session::find(client).as_deref(), &error),
+        if script::is_running() || !shortcut::take(command) {
+            from_anyone(command);
         }
     }
 
     fn refuse(command: &mut Intercepted) {
         let session = command.client_id().and_then(session::find);
         refusal::refuse(command, session.as_deref(), &INTERNAL_ERROR);
+    }
+}
+
+#[inline(never)]
+fn from_anyone(command: &mut Intercepted) {
+    let commands = catalogue::current();
+    let entry = commands.catalogue.find(command.name().bytes());
+    if script::is_running() && script::intercept(command, commands, entry) {
+        return;
+    }
+    match command.client_id() {
+        Some(client) => from_client(command, commands, entry, client),
+        None if entry.is_some_and(|entry| entry.inert) => {}
+        None => unresolved::intercept(command, commands, entry),
     }
 }
 
@@ -59,7 +60,8 @@ fn from_client(
     let untouched = entry.is_some_and(|entry| entry.inert) && session.as_ref().is_none_or(is_free);
     let after_untouched = shortcut::forget();
     match session {
-        _ if untouched => shortcut::remember(client, false, None),
+        _ if untouched => shortcut::remember(commands, client, false, None),
+        Some(session) if session.has_filtered(command) => {}
         None => {
             expect_script();
             unresolved::intercept(command, commands, entry);
@@ -78,6 +80,7 @@ fn from_client(
             if let Err(error) = route(command, commands, entry, &session) {
                 refusal::refuse(command, Some(&session), &error);
             }
+            session.note_filtered(command, commands);
         }
     }
 }
@@ -120,7 +123,8 @@ fn route(
     if !is_ours && !login.confined {
         return from_ordinary_user(command, request, session);
     }
-    let Request { spec, start, route: Route { tenant_at, shadow, explicit } } = request?;
+    let Request { spec, start, route } = request?;
+    let Route { tenant_at, shadow, explicit } = route;
     transaction::check_no_login_queued(session, spec)?;
     // A client must be able to end a transaction, or log in anew, whatever became of its tenant.
     let ends_transaction = matches!(spec.rule.effect, Some(Effect::Exec | Effect::Discard | Effect::Reset));
@@ -132,21 +136,17 @@ fn route(
     let space = login.space(tenant_at.map(|at| command.arg(at)), shadow, explicit)?;
     space.check_open()?;
     confine::unwrap(command, start);
-    let plan = confine::rewrite(command, spec, &space, &login)?;
-
-    let call = Call { spec, space, login, origin: Origin::Client };
-    if let Some(origin) = admit(command, &plan, &call, session, tenant_at.is_some())? {
-        confine::finish_by_relay(command, commands, Call { origin, ..call }, session);
-        return Ok(());
+    let confined = login.confined;
+    let mut visit = Visit::new(Call { spec, space, login, origin: Origin::Client }, session.clone(), route);
+    let relayed = visit.serve(command, commands, spec, explicit);
+    if spec.is_routine && visit.may_spend {
+        shortcut::remember(commands, session.id, confined, Some(visit));
     }
-    confine::finish_in_place(command, commands, spec, explicit);
-    if spec.rule.kind != Kind::Data {
-        return effects::note(command, spec, Some(session));
+    if relayed? || spec.rule.kind == Kind::Data {
+        Ok(())
+    } else {
+        effects::note(command, spec, Some(session))
     }
-    if start == 0 && !session.in_transaction() {
-        shortcut::remember(session.id, call.login.confined, Some(Home { call, session: session.clone() }));
-    }
-    Ok(())
 }
 
 /// A plain command that is not inert.
@@ -174,52 +174,4 @@ fn from_ordinary_user(
             Ok(())
         }
     }
-}
-
-/// Enforces the limits as far as the filter can. If the command needs the relay, returns what has been checked.
-#[inline(always)]
-fn admit(
-    command: &mut Intercepted,
-    plan: &Plan,
-    call: &Call,
-    session: &Session,
-    for_another: bool,
-) -> Result<Option<Origin>> {
-    if !confine::uses_data(call.spec, command.count()) {
-        return Ok(None);
-    }
-    // The filter runs before the server has checked the caller, and the relay after.
-    if for_another && !may_spend(call, session) {
-        return Ok(Some(Origin::Client));
-    }
-    if session.in_transaction() {
-        return Ok(
-            (transaction::queue(command, plan, call, session)? == Way::Relay).then_some(Origin::Transaction)
-        );
-    }
-    if plan.way == Way::Relay || guard::reads_through(command, &plan.keys, &call.space) {
-        return Ok(Some(Origin::Client));
-    }
-    confine::admit_in_place(command, &plan.keys, call, session)
-}
-
-/// Whether a caller of `NS.AS` is known to be one that may use up the tenant's limits.
-#[inline]
-fn may_spend(call: &Call, session: &Session) -> bool {
-    let has_limits = |space: &Space| {
-        space
-            .account
-            .as_ref()
-            .is_some_and(|account| account.limits().maxrate > 0 || account.limits().bind_writes())
-    };
-    if !has_limits(&call.space) {
-        return true;
-    }
-    let any_key = Str::new(call.space.prefix.bytes());
-    (session.has_run.get() || call.login.name.bytes() != b"default" || session.in_transaction())
-        && call.login.may(|user| {
-            [KeyAccess::Write, KeyAccess::Read]
-                .into_iter()
-                .any(|access| user.may_access(any_key.arg(), access))
-        })
 }

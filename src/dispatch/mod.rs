@@ -13,6 +13,7 @@ mod answers;
 mod argv;
 mod catalogue;
 mod confine;
+mod connection;
 mod cross_database;
 mod effects;
 mod filter;

@@ -7,10 +7,11 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::catalogue::Commands;
 use super::login::{self, Login};
 use super::relay::Ticket;
 use super::transaction::Transaction;
-use crate::host::{self, Ctx, Global, Str};
+use crate::host::{self, Ctx, Global, Intercepted, Str};
 use crate::tenants;
 use crate::usage::expiry::Watch;
 
@@ -27,6 +28,8 @@ pub struct Session {
     /// For the command on its way to the relay, or those of a transaction, in order.
     pub tickets: RefCell<VecDeque<Ticket>>,
     pub watch: Cell<Option<Watch>>,
+    /// The name of the last command that the filter may have changed.
+    filtered: RefCell<Option<Str>>,
     /// Of `PSUBSCRIBE`, for `PUBSUB NUMPAT`.
     pub patterns: RefCell<HashSet<Vec<u8>>>,
 }
@@ -88,6 +91,7 @@ impl Session {
             login: RefCell::new(login),
             tickets: RefCell::default(),
             watch: Cell::new(None),
+            filtered: RefCell::default(),
             patterns: RefCell::default(),
         });
         SESSIONS.get().borrow_mut().insert(id, session.clone());
@@ -97,6 +101,19 @@ impl Session {
     #[inline]
     pub fn login(&self) -> Rc<Login> {
         self.login.borrow().clone()
+    }
+
+    /// A command that comes while another module yields is put off, and then passes the filter again.
+    #[inline(always)]
+    pub fn has_filtered(&self, command: &Intercepted) -> bool {
+        self.filtered.borrow().as_ref().is_some_and(|name| name.arg().identity() == command.name().identity())
+    }
+
+    #[inline(always)]
+    pub fn note_filtered(&self, command: &Intercepted, commands: &Commands) {
+        if !commands.alone {
+            *self.filtered.borrow_mut() = Some(command.name().hold());
+        }
     }
 
     pub fn doubt_login(&self) {

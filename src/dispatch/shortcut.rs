@@ -1,83 +1,95 @@
-//! Most commands come in a pipeline, and are plain data commands. What the
-//! filter found out for one of them then holds for the next, and is kept here.
+//! Most commands come in a pipeline. What the filter found out about the caller of one of them
+//! then holds for the next, and is kept here.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
 
 use super::catalogue::Commands;
-use super::confine::{self, Call};
-use super::session::Session;
-use super::{argv, login};
-use crate::error::Result;
+use super::connection::Visit;
+use super::{confine, refusal};
 use crate::host::{Global, Intercepted};
-use crate::rewrite::{Entry, find_keys};
-use crate::shadow::readthrough;
-
-/// The last command that a client ran in its own namespace.
-pub struct Home {
-    pub call: Call,
-    pub session: Rc<Session>,
-}
+use crate::rewrite::{Entry, Request, Route};
+use crate::tenants;
 
 #[derive(Default)]
 struct Recent {
-    /// The client of the last command and the `login::epoch`, unless that command changed something.
-    caller: Cell<Option<(u64, u64)>>,
+    /// `None` if the rest is out of date.
+    commands: Cell<Option<&'static Commands>>,
+    client: Cell<u64>,
+    generation: Cell<u64>,
     confined: Cell<bool>,
-    /// Set if the namespace is open and the client is in no transaction.
-    home: RefCell<Option<Home>>,
+    /// Where its last command ran, if in a namespace.
+    visit: RefCell<Option<Visit>>,
 }
 
 static RECENT: Global<Recent> = Global::new();
 
-pub fn remember(client: u64, confined: bool, home: Option<Home>) {
+pub fn remember(commands: &'static Commands, client: u64, confined: bool, visit: Option<Visit>) {
     let recent = RECENT.get();
-    recent.caller.set(Some((client, login::epoch())));
+    // Taken, if we are within a visit and its look at a key has made another module call a command.
+    let Ok(mut last) = recent.visit.try_borrow_mut() else { return };
+    *last = visit;
+    recent.commands.set(Some(commands));
+    recent.client.set(client);
+    recent.generation.set(tenants::generation());
     recent.confined.set(confined);
-    recent.home.replace(home);
 }
 
 /// Returns whether commands may have gone by untouched since the last call.
 #[inline]
 pub fn forget() -> bool {
-    RECENT.get().caller.take().is_some() && !RECENT.get().confined.get()
+    RECENT.get().commands.take().is_some() && !RECENT.get().confined.get()
 }
 
-/// Does all that a plain command needs. For any other it does nothing, and returns false.
+/// Does all that a routine command of the same client needs. For any other it does nothing, and returns false.
 #[inline(always)]
-pub fn take(
-    command: &mut Intercepted,
-    commands: &Commands,
-    entry: Entry<'static>,
-    client: u64,
-) -> Result<bool> {
+pub fn take(command: &mut Intercepted) -> bool {
     let recent = RECENT.get();
-    if recent.caller.get() != Some((client, login::epoch())) {
-        Ok(false)
-    } else if recent.confined.get() || entry.explicit {
-        recent.home.borrow_mut().as_mut().map_or(Ok(false), |home| at_home(command, commands, entry, home))
-    } else {
-        Ok(entry.inert)
+    let Some(commands) = recent.commands.get() else { return false };
+    if command.client_id() != Some(recent.client.get()) || recent.generation.get() != tenants::generation() {
+        return false;
     }
+    commands.catalogue.find(command.name().bytes()).is_some_and(|entry| {
+        (entry.inert && !recent.confined.get()) || visit_again(command, commands, entry, recent)
+    })
 }
 
 #[inline(never)]
-fn at_home(
+fn visit_again(
     command: &mut Intercepted,
-    commands: &Commands,
+    commands: &'static Commands,
     entry: Entry<'static>,
-    home: &mut Home,
-) -> Result<bool> {
-    let (Entry { spec, explicit, .. }, Home { call, session }) = (entry, home);
-    if !spec.is_plain_data || !spec.accepts(command.count()) || (call.space.shadow && readthrough::is_on()) {
-        return Ok(false);
+    recent: &Recent,
+) -> bool {
+    let Some(visit) = &mut *recent.visit.borrow_mut() else { return false };
+    if visit.session.has_filtered(command) {
+        return true;
     }
-    let keys = find_keys(spec, command);
-    argv::add_prefix(command, &keys, &call.space.prefix);
-    call.spec = spec;
-    match confine::admit_in_place(command, &keys, call, session)? {
-        None => confine::finish_in_place(command, commands, spec, explicit),
-        Some(origin) => confine::finish_by_relay(command, commands, Call { origin, ..call.clone() }, session),
+    let request = if entry.spec.is_routine && (entry.explicit || recent.confined.get()) {
+        Some((entry.spec, Route { explicit: entry.explicit, ..Route::default() }))
+            .filter(|&(_, route)| visit.is_for(route, command))
+    } else {
+        unwrap_for(visit, command, commands, entry).map(|request| (request.spec, request.route))
+    };
+    let Some((spec, route)) = request else { return false };
+    if let Err(error) = visit.serve(command, commands, spec, route.explicit) {
+        refusal::refuse(command, Some(&visit.session), &error);
     }
-    Ok(true)
+    visit.session.note_filtered(command, commands);
+    true
+}
+
+/// Takes the wrappers off a routine command, if they lead to this visit's namespace.
+#[inline]
+fn unwrap_for(
+    visit: &Visit,
+    command: &mut Intercepted,
+    commands: &'static Commands,
+    entry: Entry<'static>,
+) -> Option<Request<'static>> {
+    let request = commands.catalogue.request(Some(entry), command).ok()?;
+    if request.start == 0 || !request.spec.is_routine || !visit.is_for(request.route, command) {
+        return None;
+    }
+    confine::unwrap(command, request.start);
+    Some(request)
 }

@@ -145,10 +145,15 @@ impl Space {
         if self.tenant.is_none() { Some(usage::shadow_total()) } else { self.account.as_ref() }
     }
 
-    /// Every account that a write here is charged to.
-    #[inline]
-    pub fn accounts(&self) -> impl Iterator<Item = &Rc<Account>> {
-        [self.account.as_ref(), self.shadow.then(usage::shadow_total)].into_iter().flatten()
+    /// Visits every account that a write here is charged to.
+    #[inline(always)]
+    pub fn for_each_account(&self, mut visit: impl FnMut(&Account)) {
+        if let Some(account) = &self.account {
+            visit(account);
+        }
+        if self.shadow {
+            visit(usage::shadow_total());
+        }
     }
 
     #[inline(always)]
@@ -156,7 +161,10 @@ impl Space {
         if self.shadow {
             usage::shadow_total().spend_command()?;
         }
-        self.account.as_ref().map_or(Ok(()), |account| account.spend_command())
+        if let Some(account) = &self.account {
+            account.spend_command()?;
+        }
+        Ok(())
     }
 
     /// Whether writes have to pass the guard.
@@ -165,12 +173,15 @@ impl Space {
         self.shadow || self.account.as_ref().is_some_and(|account| account.limits().bind_writes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn ttl_policy(&self) -> Option<TtlPolicy> {
         let limits = self.account.as_ref().map(|account| account.limits()).unwrap_or_default();
-        let cap = self.shadow.then(|| settings::get().shadow_ttl.get() as u64);
-        let max = cap.into_iter().chain(Some(limits.max_ttl).filter(|&max| max > 0)).min();
-        TtlPolicy::new(limits.default_ttl, max.unwrap_or(0))
+        let max = match (limits.max_ttl, self.shadow.then(|| settings::get().shadow_ttl.get() as u64)) {
+            (own, None) => own,
+            (0, Some(cap)) => cap,
+            (own, Some(cap)) => own.min(cap),
+        };
+        TtlPolicy::new(limits.default_ttl, max)
     }
 
     /// Whether this is where that user's own commands go.

@@ -13,7 +13,7 @@ use super::space::Space;
 use super::{answers, catalogue};
 use crate::error::{Error, Result};
 use crate::host::{Intercepted, Str};
-use crate::rewrite::{Args, Effect, Growth, Kind, Plan, Spec, Way, parse_integer};
+use crate::rewrite::{Args, Effect, Growth, Keys, Kind, Spec, parse_integer};
 use crate::usage::Need;
 
 #[derive(Default)]
@@ -41,6 +41,12 @@ impl Transaction {
     pub fn new(began_confined: bool) -> Self {
         Self { began_confined, ..Self::default() }
     }
+
+    fn claim(&mut self, space: &Rc<Space>) -> &mut Claim {
+        let new_claim =
+            || Claim { space: space.clone(), writes: false, need: Need::default(), keys: HashMap::default() };
+        self.claims.entry(Rc::as_ptr(space).addr()).or_insert_with(new_claim)
+    }
 }
 
 impl Claim {
@@ -48,7 +54,7 @@ impl Claim {
         self.writes = true;
         self.need.grows |= write.need.grows;
         let mut bytes = write.need.bytes;
-        for target in write.targets.iter().filter(|_| write.need.grows || write.need.new_keys > 0) {
+        for target in write.targets().iter().filter(|_| write.need.grows || write.need.new_keys > 0) {
             let claimed = self.keys.entry((target.db, args.at(target.index).to_vec())).or_insert_with(|| {
                 self.need.new_keys += u64::from(target.is_created);
                 0
@@ -110,37 +116,35 @@ pub fn check_no_login_queued(session: &Session, spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-/// Judges a command that the server is about to queue.
-pub fn queue(command: &Intercepted, plan: &Plan, call: &Call, session: &Session) -> Result<Way> {
-    let Call { spec, space, login, .. } = call;
-    if matches!(spec.rule.kind, Kind::Answer(answer) if answers::needs_all_slots(answer)) {
-        return Err(NOT_IN_TRANSACTION);
+/// Notes that the client's next commands are for this namespace. False if they are sure not to be queued.
+#[inline]
+pub fn enter(session: &Session, space: &Rc<Space>) -> bool {
+    let Some(open) = &mut *session.transaction.borrow_mut() else { return false };
+    if space.account.is_some() {
+        open.claim(space);
     }
-    let guarded = guard::applies(spec, space);
-    let way = if guarded || guard::reads_through(command, &plan.keys, space) { Way::Relay } else { plan.way };
-    // The server checks the relay's name now, and the relay would check X only at `EXEC`.
-    if way == Way::Relay && !matches!(spec.rule.kind, Kind::Answer(_)) {
-        login.check_command(spec, catalogue::current().native_name(spec).arg(), command)?;
+    true
+}
+
+/// Judges a command that the server is about to queue for the relay.
+pub fn queue(command: &Intercepted, keys: &Keys, call: &Call, session: &Session) -> Result<()> {
+    let Call { spec, space, login, .. } = call;
+    match spec.rule.kind {
+        Kind::Answer(answer) if answers::needs_all_slots(answer) => return Err(NOT_IN_TRANSACTION),
+        Kind::Answer(_) => {}
+        // The server checks the relay's name now, and the relay would check X only at `EXEC`.
+        _ => login.check_command(spec, catalogue::current().native_name(spec).arg(), command)?,
     }
     space.spend_command()?;
-    if space.account.is_none() && !guarded {
-        return Ok(way);
+    if !guard::applies(spec, space) {
+        return Ok(());
     }
     let selected = session.transaction.borrow().as_ref().and_then(|open| open.database);
-    let write = guarded
-        .then(|| {
-            Write::inspect(command, &plan.keys, call, selected.unwrap_or_else(|| session.database()), true)
-        })
-        .transpose()?;
+    let write = Write::inspect(command, keys, call, selected.unwrap_or_else(|| session.database()), true)?;
     let mut transaction = session.transaction.borrow_mut();
-    let claims = &mut transaction.as_mut().expect("the caller has checked").claims;
-    let new_claim =
-        || Claim { space: space.clone(), writes: false, need: Need::default(), keys: HashMap::default() };
-    let claim = claims.entry(Rc::as_ptr(space).addr()).or_insert_with(new_claim);
-    write.map_or(Ok(way), |write| {
-        claim.add(&write, command, spec);
-        claim.admit().map(|()| way)
-    })
+    let claim = transaction.as_mut().expect("the caller has checked").claim(space);
+    claim.add(&write, command, spec);
+    claim.admit()
 }
 
 pub fn exec(command: &mut Intercepted, session: &Session) {

@@ -30,8 +30,13 @@ pub trait Filter {
     fn refuse(command: &mut Intercepted);
 }
 
-/// A command on its way into the server, and its number of arguments once that has been asked for.
-pub struct Intercepted(*mut raw::RedisModuleCommandFilterCtx, Cell<usize>);
+/// A command on its way into the server.
+pub struct Intercepted {
+    raw: *mut raw::RedisModuleCommandFilterCtx,
+    /// The number of arguments, once that has been asked for.
+    count: Cell<usize>,
+    name: *mut raw::RedisModuleString,
+}
 
 impl Ctx<'_> {
     pub fn install_filter<F: Filter>(self) {
@@ -40,8 +45,8 @@ impl Ctx<'_> {
                 return skip_next(false);
             }
             TRAFFIC.store(true, Relaxed);
-            if guarded(|| F::filter(&mut Intercepted(raw, Cell::new(0)))).is_none() {
-                guarded(|| F::refuse(&mut Intercepted(raw, Cell::new(0))));
+            if guarded(|| F::filter(&mut Intercepted::new(raw))).is_none() {
+                guarded(|| F::refuse(&mut Intercepted::new(raw)));
             }
         }
         // SAFETY: a live context; the server drops the filter when the module goes.
@@ -50,20 +55,41 @@ impl Ctx<'_> {
 }
 
 impl Intercepted {
+    #[inline(always)]
+    fn new(raw: *mut raw::RedisModuleCommandFilterCtx) -> Self {
+        let mut command = Self { raw, count: Cell::new(0), name: std::ptr::null_mut() };
+        command.note_edit(0);
+        command
+    }
+
+    #[inline(always)]
+    fn note_edit(&mut self, index: usize) {
+        if index == 0 {
+            self.name = self.arg(0).raw();
+        }
+    }
+
+    /// The first argument, without a call into the server.
+    #[inline(always)]
+    pub fn name(&self) -> Arg<'_> {
+        // SAFETY: every edit keeps it the command's first argument.
+        unsafe { Arg::from_raw(self.name) }
+    }
+
     /// The calling client; `None` on Redis 7.0.
     #[inline]
     pub fn client_id(&self) -> Option<u64> {
         // SAFETY: a live filter context.
-        unsafe { { raw::RedisModule_CommandFilterGetClientId }.map(|get| get(self.0)) }
+        unsafe { { raw::RedisModule_CommandFilterGetClientId }.map(|get| get(self.raw)) }
     }
 
     #[inline(always)]
     pub fn count(&self) -> usize {
-        if self.1.get() == 0 {
+        if self.count.get() == 0 {
             // SAFETY: a live filter context.
-            self.1.set(unsafe { api!(RedisModule_CommandFilterArgsCount)(self.0) } as usize);
+            self.count.set(unsafe { api!(RedisModule_CommandFilterArgsCount)(self.raw) } as usize);
         }
-        self.1.get()
+        self.count.get()
     }
 
     #[inline]
@@ -71,34 +97,37 @@ impl Intercepted {
         // SAFETY: a live filter context; null past the end. The string stays until an edit, which
         // needs `&mut self`.
         unsafe {
-            let arg = api!(RedisModule_CommandFilterArgGet)(self.0, index as c_int);
+            let arg = api!(RedisModule_CommandFilterArgGet)(self.raw, index as c_int);
             assert!(!arg.is_null(), "no such argument");
             Arg::from_raw(arg)
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn replace(&mut self, index: usize, value: Str) {
         // SAFETY: the server checks the index and takes over our reference.
         let status =
-            unsafe { api!(RedisModule_CommandFilterArgReplace)(self.0, index as c_int, value.into_raw()) };
+            unsafe { api!(RedisModule_CommandFilterArgReplace)(self.raw, index as c_int, value.into_raw()) };
         assert_eq!(status, super::entry::OK, "no such argument");
+        self.note_edit(index);
     }
 
     #[inline]
     pub fn insert(&mut self, index: usize, value: Str) {
         // SAFETY: the server checks the index and takes over our reference.
         let status =
-            unsafe { api!(RedisModule_CommandFilterArgInsert)(self.0, index as c_int, value.into_raw()) };
+            unsafe { api!(RedisModule_CommandFilterArgInsert)(self.raw, index as c_int, value.into_raw()) };
         assert_eq!(status, super::entry::OK, "no such position");
-        self.1.set(0);
+        self.note_edit(index);
+        self.count.set(0);
     }
 
     #[inline]
     pub fn remove(&mut self, index: usize) {
         assert!(self.count() > 1, "a command keeps its name");
         // SAFETY: the server checks the index.
-        unsafe { api!(RedisModule_CommandFilterArgDelete)(self.0, index as c_int) };
-        self.1.set(0);
+        unsafe { api!(RedisModule_CommandFilterArgDelete)(self.raw, index as c_int) };
+        self.note_edit(index);
+        self.count.set(0);
     }
 }

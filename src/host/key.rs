@@ -6,7 +6,9 @@ use redis_module::raw;
 
 use super::{Arg, Ctx, Str, knows_callers};
 
+/// A whole word, so that a `KeyState` has no padding, which is slow to copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u64)]
 pub enum KeyType {
     String,
     List,

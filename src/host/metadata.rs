@@ -17,6 +17,8 @@ pub struct Metadata {
     pub arity: i32,
     pub summary: String,
     pub keys: Vec<KeyRange>,
+    /// `keys` are only the usual case, so that clients ask `COMMAND GETKEYS`.
+    pub keys_move: bool,
     pub arguments: Vec<ArgumentDoc>,
 }
 
@@ -159,6 +161,12 @@ impl Metadata {
         // SAFETY: zeroes are valid for both C structures, and end the list of specifications.
         // All pointers outlive the calls, and the server copies what they point to.
         unsafe {
+            key_specs.extend(self.keys_move.then(|| raw::RedisModuleCommandKeySpec {
+                flags: key_flags(true, false) as u64,
+                begin_search_type: raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_UNKNOWN,
+                find_keys_type: raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_UNKNOWN,
+                ..mem::zeroed()
+            }));
             key_specs.push(mem::zeroed());
             let info = raw::RedisModuleCommandInfo {
                 version: &version,

@@ -1,8 +1,8 @@
 //! Every command of the running server, found by name in a few nanoseconds.
 
 use super::exceptions::rule_for;
-use super::rule::{KeyRule, Kind, Rule, Shape};
-use super::spec::{Flags, Spec};
+use super::rule::{Growth, KeyRule, Kind, Rule, Shape};
+use super::spec::{Find, Flags, KeySpec, Spec};
 
 /// The module's commands that have no native twin, with their arity.
 const OWN: [(&str, i32); 9] = [
@@ -60,10 +60,12 @@ pub struct Catalogue {
 #[inline]
 fn ends(name: &[u8]) -> u64 {
     let join = |first: u32, last: u32| u64::from(first) << 32 | u64::from(last);
-    match (name.first_chunk().zip(name.last_chunk()), name.first_chunk().zip(name.last_chunk())) {
-        (Some((first, last)), _) => join(u32::from_le_bytes(*first), u32::from_le_bytes(*last)),
-        (_, Some((first, last))) => join(u16::from_le_bytes(*first).into(), u16::from_le_bytes(*last).into()),
-        _ => name.first().map_or(0, |&only| only.into()),
+    if let (Some(&first), Some(&last)) = (name.first_chunk::<4>(), name.last_chunk::<4>()) {
+        join(u32::from_le_bytes(first), u32::from_le_bytes(last))
+    } else if let (Some(&first), Some(&last)) = (name.first_chunk::<2>(), name.last_chunk::<2>()) {
+        join(u16::from_le_bytes(first).into(), u16::from_le_bytes(last).into())
+    } else {
+        name.first().map_or(0, |&only| only.into())
     }
 }
 
@@ -130,18 +132,21 @@ impl Catalogue {
 fn classify(spec: &mut Spec, word_id: usize) {
     spec.word_id = word_id;
     spec.rule = rule_for(spec);
-    spec.is_plain_data = !spec.flags.contains(Flags::MODULE)
-        && matches!(
-            spec.rule,
-            Rule {
-                kind: Kind::Data,
-                keys: KeyRule::Declared,
-                reply: Shape::Nowhere,
-                effect: None,
-                binds_connection: false,
-                ..
-            }
-        );
+    let rule = spec.rule;
+    spec.is_routine = !spec.flags.contains(Flags::MODULE)
+        && matches!(rule.kind, Kind::Data | Kind::Script | Kind::Publish)
+        && rule.effect.is_none()
+        && !rule.binds_connection
+        && spec.subcommands.is_empty();
+    spec.only_key = match (rule, spec.key_specs.as_slice()) {
+        (
+            Rule { kind: Kind::Data, keys: KeyRule::Declared, reply: Shape::Nowhere, wait: None, .. },
+            &[KeySpec { find: Find::Range { index: 1, last: 0, .. }, usage }],
+        ) if spec.is_routine && spec.arity.abs() > 1 && !matches!(rule.growth, Growth::From(_)) => {
+            Some(usage).filter(|usage| usage.is_written() || !spec.flags.contains(Flags::WRITE))
+        }
+        _ => None,
+    };
     spec.subcommands.iter_mut().for_each(|subcommand| classify(subcommand, word_id));
 }
 

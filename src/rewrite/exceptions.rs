@@ -108,6 +108,7 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "select" => noticed(Effect::Select),
         "echo" => noticed(Effect::Echo),
         "script|load" => noticed(Effect::ScriptLoad),
+        "command|getkeys" | "command|getkeysandflags" => noticed(Effect::GetKeys),
         "config|set" => Rule { effect: Some(Effect::ConfigSet), ..usual },
         "ping"
         | "quit"
@@ -124,8 +125,6 @@ pub fn rule_for(spec: &Spec) -> Rule {
         | "command"
         | "command|count"
         | "command|docs"
-        | "command|getkeys"
-        | "command|getkeysandflags"
         | "command|help"
         | "command|info"
         | "command|list"

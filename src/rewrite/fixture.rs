@@ -68,7 +68,7 @@ pub fn rewrite(catalogue: &Catalogue, args: &[&[u8]]) -> crate::error::Result<(V
     if !spec.accepts(args.len()) {
         return Err(spec.wrong_arity());
     }
-    super::ttl_edit(spec, args, super::TtlPolicy { default: 1000, max: Some(1000) }, 1 << 40);
+    super::ttl_edit(spec, args, super::TtlPolicy { default: 1000, max: Some(1000) }, || 1 << 40);
     super::demand(spec, args);
     super::other_database(spec, args);
     spec.rule.wait.map(|wait| (super::timeout_ms(wait, args), super::stream_ids(args)));

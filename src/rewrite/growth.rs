@@ -5,7 +5,7 @@ use super::keys::among;
 use super::rule::Growth;
 use super::spec::Spec;
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Demand {
     /// The bytes of all arguments.
     pub payload: u64,
@@ -13,7 +13,7 @@ pub struct Demand {
     pub extent: u64,
 }
 
-#[inline]
+#[inline(always)]
 pub fn demand(spec: &Spec, args: &(impl Args + ?Sized)) -> Demand {
     let number = |text: &[u8]| parse_integer(text).and_then(|number| u64::try_from(number).ok()).unwrap_or(0);
     let extent = match spec.rule.growth {

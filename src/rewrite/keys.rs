@@ -88,20 +88,8 @@ impl Keys {
 }
 
 /// The keys of a command whose arity has been checked.
-#[inline(always)]
+#[inline]
 pub fn find_keys(spec: &Spec, args: &(impl Args + ?Sized)) -> Keys {
-    match (spec.rule.keys, spec.key_specs.as_slice()) {
-        (KeyRule::Declared, &[KeySpec { find: Find::Range { index: 1, last: 0, .. }, usage }])
-            if args.count() > 1 =>
-        {
-            Keys { first: Run { first: 1, end: 2, step: 1, usage }, more: SmallVec::new(), usage }
-        }
-        _ => find_any_keys(spec, args),
-    }
-}
-
-#[inline(never)]
-fn find_any_keys(spec: &Spec, args: &(impl Args + ?Sized)) -> Keys {
     let mut keys = Keys::default();
     match spec.rule.keys {
         KeyRule::Declared => by_specs(&spec.key_specs, args, &mut keys),

@@ -119,6 +119,7 @@ pub enum Expiry {
 
 /// How much memory a write may take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Growth {
     /// About as much as its arguments.
     #[default]
@@ -169,6 +170,7 @@ pub enum Effect {
     ConfigSet,
     Echo,
     ScriptLoad,
+    GetKeys,
     /// `MOVE` and `COPY`, which may write to another database than the client's.
     CrossDatabase,
 }

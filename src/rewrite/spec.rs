@@ -91,8 +91,10 @@ pub struct Spec {
     pub key_specs: Vec<KeySpec>,
     pub subcommands: Vec<Spec>,
     pub rule: Rule,
-    /// A built-in data command with nothing special about it. Its plan is its keys, in place.
-    pub is_plain_data: bool,
+    /// A built-in command on data, or a script. It changes nothing that the filter knows of its client.
+    pub is_routine: bool,
+    /// Set for a routine command that runs in place, and has a key as its first argument and no other.
+    pub only_key: Option<KeyUse>,
 }
 
 impl Spec {

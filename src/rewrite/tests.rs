@@ -88,14 +88,14 @@ fn only_commands_that_need_it_are_relayed() {
 #[test]
 fn set_is_edited_to_obey_a_ttl_limit() {
     let policy = TtlPolicy::new(0, 10).unwrap();
-    let edit = |line| with_spec(line, |spec, args| ttl_edit(spec, args, policy, 5500));
+    let edit = |line| with_spec(line, |spec, args| ttl_edit(spec, args, policy, || 5500));
     assert_eq!(edit("SET k v NX"), TtlEdit::AppendDeadline(15500));
     assert_eq!(edit("SET k v EX 10"), TtlEdit::Obeys);
     assert_eq!(edit("SET k v px 10001"), TtlEdit::Lower(4, 10000));
     assert_eq!(edit("SET k v EXAT 16"), TtlEdit::Lower(4, 15));
     assert_eq!(edit("SETEX k 11 v"), TtlEdit::Lower(2, 10));
     assert_eq!(edit("SET k v KEEPTTL"), TtlEdit::Keeps);
-    assert_eq!(edit("EXPIRE k 5 NX"), TtlEdit::NxToLt(vec![3]));
+    assert_eq!(edit("EXPIRE k 5 NX"), TtlEdit::NxToLt);
     for line in [
         "SET k v EX 1 EX 99",
         "SET k v EX",

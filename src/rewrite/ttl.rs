@@ -42,28 +42,26 @@ pub enum TtlEdit {
     Lower(usize, i64),
     /// The command leaves an existing key's TTL as it is.
     Keeps,
-    /// `NX` at these positions must become `LT`: no key here lacks a TTL, and the application
-    /// still wants its own to apply. The result has to be looked at.
-    NxToLt(Vec<usize>),
+    /// Its options, which are all `NX`, must become `LT`: no key here lacks a TTL, and the
+    /// application still wants its own to apply. The result has to be looked at.
+    NxToLt,
     /// The result has to be looked at.
     Unknown,
 }
 
-#[inline]
-pub fn ttl_edit(spec: &Spec, args: &(impl Args + ?Sized), policy: TtlPolicy, now: i64) -> TtlEdit {
+#[inline(always)]
+pub fn ttl_edit(spec: &Spec, args: &(impl Args + ?Sized), policy: TtlPolicy, now: fn() -> i64) -> TtlEdit {
     match spec.rule.expiry {
         Expiry::Kept => TtlEdit::Keeps,
-        Expiry::InOptions => set_options(args, policy, now),
-        Expiry::BeforeValue(unit) => clamp(args, 2, unit, false, policy, now),
+        Expiry::InOptions if args.count() == 3 => TtlEdit::AppendDeadline(now() + policy.default),
+        Expiry::InOptions => set_options(args, policy, now()),
+        Expiry::BeforeValue(unit) => clamp(args, 2, unit, false, policy, now()),
         // NX with another condition is an error, and must stay one.
-        Expiry::Expire if (3..args.count()).all(|at| is_word(args.at(at), "nx")) => {
-            TtlEdit::NxToLt((3..args.count()).collect())
-        }
+        Expiry::Expire if (3..args.count()).all(|at| is_word(args.at(at), "nx")) => TtlEdit::NxToLt,
         Expiry::Expire | Expiry::Persist | Expiry::Unknown => TtlEdit::Unknown,
     }
 }
 
-#[inline]
 fn set_options(args: &(impl Args + ?Sized), policy: TtlPolicy, now: i64) -> TtlEdit {
     const UNITS: [(&str, i64, bool); 4] =
         [("ex", 1000, false), ("px", 1, false), ("exat", 1000, true), ("pxat", 1, true)];

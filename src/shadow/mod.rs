@@ -52,27 +52,27 @@ pub fn admit(need: Need, peak: u64) -> Result<()> {
         true if !usage::shadow_total().has_room(need.bytes) => Err(OVER_BUDGET),
         true => watermark::admit(peak),
     };
-    verdict.or_else(refuse)
+    verdict.map_err(refuse)
 }
 
 /// The verdict on a write in a script or transaction that was let in.
 #[inline]
 pub fn admit_further(need: Need, peak: u64) -> Result<()> {
-    if need.grows { watermark::admit_further(peak).or_else(refuse) } else { Ok(()) }
+    if need.grows { watermark::admit_further(peak).map_err(refuse) } else { Ok(()) }
 }
 
 /// A key without a TTL under the shadow prefix is some application's own.
 #[cold]
-pub fn refuse_foreign(key: &[u8]) -> Result<()> {
+pub fn refuse_foreign(key: &[u8]) -> Error {
     refuse(error!(
         "NOPERM {} has no TTL, so it is not test data; choose another ns.shadow-prefix",
         quoted(key)
     ))
 }
 
-fn refuse(error: Error) -> Result<()> {
+fn refuse(error: Error) -> Error {
     COUNTERS.get().refused.update(|count| count + 1);
-    Err(error)
+    error
 }
 
 /// Counts a write that is going ahead.

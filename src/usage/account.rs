@@ -82,6 +82,9 @@ impl Account {
 
     pub(super) fn set_limits(&self, limits: Limits, always_gauged: bool) {
         let old = self.limits.replace(limits);
+        let mut bucket = self.bucket.get();
+        bucket.set_rate(limits.maxrate);
+        self.bucket.set(bucket);
         let mut gauge = self.gauge.borrow_mut();
         if limits.maxmemory == 0 && !always_gauged {
             *gauge = None;
@@ -92,6 +95,7 @@ impl Account {
         }
     }
 
+    #[inline(always)]
     pub fn keys(&self) -> u64 {
         self.counts.borrow().total()
     }
@@ -114,25 +118,23 @@ impl Account {
     /// Counts a command, unless it is over the rate.
     #[inline(always)]
     pub fn spend_command(&self) -> Result<()> {
-        let rate = self.limits.get().maxrate;
-        if rate > 0 {
-            let mut bucket = self.bucket.get();
-            let granted = bucket.take(rate, host::now_us());
-            self.bucket.set(bucket);
-            if !granted {
-                return self.reject(OVER_RATE);
-            }
+        let mut bucket = self.bucket.get();
+        let granted = bucket.take(host::now_us);
+        self.bucket.set(bucket);
+        if !granted {
+            return self.reject(OVER_RATE);
         }
         self.commands.update(|count| count + 1);
         Ok(())
     }
 
+    #[cold]
     pub fn reject(&self, error: Error) -> Result<()> {
         self.rejected.update(|count| count + 1);
         Err(error)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn admit(&self, need: Need) -> Result<()> {
         let maxkeys = self.limits.get().maxkeys;
         if maxkeys > 0 && need.new_keys > 0 && self.keys() + need.new_keys > maxkeys {
@@ -147,7 +149,7 @@ impl Account {
         quota + quota / 16
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self, bytes: u64) -> bool {
         let quota = self.limits.get().maxmemory;
         quota == 0 || (self.gauged() < quota && self.gauged() + bytes <= self.ceiling())
@@ -159,7 +161,7 @@ impl Account {
     }
 
     /// Whether it makes no difference to the verdict if all of this is new, or replaces what is there.
-    #[inline]
+    #[inline(always)]
     pub fn is_far_from_limits(&self, bytes: u64, keys: u64) -> bool {
         let Limits { maxmemory, maxkeys, .. } = self.limits.get();
         // Below a sixteenth of the quota, the size of a write never decides.
@@ -172,9 +174,9 @@ impl Account {
         (maxkeys > 0 && self.keys() > maxkeys) || (maxmemory > 0 && self.gauged() > self.ceiling())
     }
 
-    /// `before` tells what the key held, and must cause no keyspace event.
-    #[inline]
-    pub fn touch(&self, db: i32, key: Arg, touch: Touch, before: impl FnOnce() -> Option<KeyState>) {
+    /// Takes the key with its bytes. `before` tells what the key held, and must cause no keyspace event.
+    #[inline(always)]
+    pub fn touch(&self, db: i32, key: (Arg, &[u8]), touch: Touch, before: impl FnOnce() -> Option<KeyState>) {
         if let Some(gauge) = &mut *self.gauge.borrow_mut() {
             gauge.touch(db, key, touch, before);
         }
@@ -182,7 +184,7 @@ impl Account {
 
     /// Measures the keys written so far, if adding `bytes` might otherwise pass the quota unseen.
     /// In a cluster, not from within a command: the server then finds keys of that slot alone.
-    #[inline]
+    #[inline(always)]
     pub fn settle_before(&self, bytes: u64) {
         let quota = self.limits.get().maxmemory;
         let ceiling = if quota == 0 { u64::MAX } else { quota.saturating_sub(bytes) };

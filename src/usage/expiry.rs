@@ -1,6 +1,6 @@
 //! Holding keys to a TTL policy after a write: the shadow's cap, and a tenant's two TTL settings.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use foldhash::HashMap;
 
@@ -16,7 +16,14 @@ pub fn enforce(ctx: Ctx, key: Arg, policy: TtlPolicy) {
 }
 
 /// By the identity of the key argument, which the server hands on to its event for a new key.
-static WATCHED: Global<RefCell<HashMap<usize, TtlPolicy>>> = Global::new();
+#[derive(Default)]
+struct Watched {
+    /// Kept apart, so that the writes of one pipeline need no hashing.
+    latest: Cell<Option<(usize, TtlPolicy)>>,
+    earlier: RefCell<HashMap<usize, TtlPolicy>>,
+}
+
+static WATCHED: Global<Watched> = Global::new();
 
 /// While this lives, the command that has this very argument gets the policy enforced if it creates
 /// the key. That holds however much time passes between the filter and the command, and cannot hit
@@ -26,7 +33,10 @@ pub struct Watch(Str);
 impl Watch {
     #[inline]
     pub fn new(key: Arg, policy: TtlPolicy) -> Self {
-        WATCHED.get().borrow_mut().insert(key.identity(), policy);
+        let watched = WATCHED.get();
+        if let Some((identity, policy)) = watched.latest.replace(Some((key.identity(), policy))) {
+            watched.earlier.borrow_mut().insert(identity, policy);
+        }
         Self(key.hold())
     }
 }
@@ -34,13 +44,23 @@ impl Watch {
 impl Drop for Watch {
     #[inline]
     fn drop(&mut self) {
-        WATCHED.get().borrow_mut().remove(&self.0.arg().identity());
+        let (watched, identity) = (WATCHED.get(), self.0.arg().identity());
+        if watched.latest.get().is_some_and(|(latest, _)| latest == identity) {
+            watched.latest.set(None);
+        } else {
+            watched.earlier.borrow_mut().remove(&identity);
+        }
     }
 }
 
 #[inline]
 pub(super) fn on_new_key(ctx: Ctx, key: Arg) {
-    if let Some(policy) = WATCHED.get().borrow().get(&key.identity()).copied() {
+    let watched = WATCHED.get();
+    let policy = match watched.latest.get() {
+        Some((latest, policy)) if latest == key.identity() => Some(policy),
+        _ => watched.earlier.borrow().get(&key.identity()).copied(),
+    };
+    if let Some(policy) = policy {
         let key = key.hold();
         ctx.after_command(move |ctx| enforce(ctx, key.arg(), policy));
     }

@@ -36,6 +36,7 @@ struct Sampled {
 #[derive(Default)]
 pub struct Gauge {
     hasher: RandomState,
+    random: fastrand::Rng,
     quota: u64,
     threshold: u64,
     sample: HashMap<KeyId, Sampled>,
@@ -74,9 +75,14 @@ impl Gauge {
     }
 
     /// Has the key measured later, if the write could change its part in the sample.
-    #[inline]
-    pub fn touch(&mut self, db: i32, key: Arg, touch: Touch, before: impl FnOnce() -> Option<KeyState>) {
-        let name = key.bytes();
+    #[inline(always)]
+    pub fn touch(
+        &mut self,
+        db: i32,
+        (key, name): (Arg, &[u8]),
+        touch: Touch,
+        before: impl FnOnce() -> Option<KeyState>,
+    ) {
         let (id, name_len) = (self.id(db, name), name.len() as u64);
         let mut leap = 0;
         if let Some(sampled) = self.sample.get_mut(&id) {
@@ -87,10 +93,15 @@ impl Gauge {
             // One element can make a table double, or a packed list give way to a table.
             leap =
                 if touch.change == Change::Alters { (3 * sampled.size).min(64 * self.threshold) } else { 0 };
-        } else if !touch.could_pass(bar(self.threshold, id), name_len, before) {
+        } else if !touch.could_pass(bar(self.threshold, id), name_len, &mut self.random, before) {
             return;
         }
-        let mut added = if touch.change == Change::Unknown { u64::MAX } else { touch.at_most(name_len) };
+        let added = if touch.change == Change::Unknown { u64::MAX } else { touch.at_most(name_len) };
+        self.mark_dirty(id, key, added, leap);
+    }
+
+    #[inline(never)]
+    fn mark_dirty(&mut self, id: KeyId, key: Arg, mut added: u64, leap: u64) {
         self.dirty.entry(id).or_insert_with(|| {
             added = added.max(self.threshold).max(leap);
             key.hold()

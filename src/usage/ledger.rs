@@ -46,7 +46,7 @@ fn new_account(prefix: Prefix) -> Rc<Account> {
 }
 
 /// The account of all shadow data.
-#[inline]
+#[inline(always)]
 pub fn shadow_total() -> &'static Rc<Account> {
     shadow_total_if_counted().unwrap_or_else(start_counting)
 }
@@ -156,7 +156,7 @@ fn on_arrival(ctx: Ctx, key: Arg) {
     sizes.borrow_mut().add(db, replaced);
     for_each_owner(Stored(key.bytes()), |account| {
         account.counts.borrow_mut().add(db, replaced);
-        account.touch(db, key, Touch::UNKNOWN, || None);
+        account.touch(db, (key, key.bytes()), Touch::UNKNOWN, || None);
     });
 }
 

@@ -1,20 +1,30 @@
 //! A token bucket that holds one second of its rate.
 
+const SECOND_NS: i64 = 1_000_000_000;
+
 #[derive(Clone, Copy, Default)]
 pub struct Bucket {
-    tokens: f64,
-    filled_at_us: i64,
+    /// The time that one token takes to come; 0 for no limit.
+    token_ns: i64,
+    /// The tokens that came up to this time have been spent.
+    spent_until_ns: i64,
 }
 
 impl Bucket {
-    #[inline]
-    pub fn take(&mut self, rate: u64, now_us: i64) -> bool {
+    pub fn set_rate(&mut self, rate: u64) {
+        self.token_ns = (SECOND_NS as u64).checked_div(rate).unwrap_or(0) as i64;
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self, now_us: impl FnOnce() -> i64) -> bool {
+        if self.token_ns == 0 {
+            return true;
+        }
+        let now = now_us() * 1000;
         // A clock that is set back adds nothing.
-        let seconds = (now_us - self.filled_at_us).max(0) as f64 * 1e-6;
-        self.filled_at_us = now_us;
-        self.tokens = (self.tokens + seconds * rate as f64).min(rate as f64);
-        let granted = self.tokens >= 1.0;
-        self.tokens -= f64::from(granted);
+        let spent_until = self.spent_until_ns.max(now - SECOND_NS).min(now);
+        let granted = spent_until + self.token_ns <= now;
+        self.spent_until_ns = spent_until + if granted { self.token_ns } else { 0 };
         granted
     }
 }
@@ -26,7 +36,8 @@ mod tests {
     #[test]
     fn the_burst_is_one_second_however_long_the_rest() {
         let mut bucket = Bucket::default();
-        let mut granted = |now_us| (0..1000).filter(|_| bucket.take(100, now_us)).count();
+        bucket.set_rate(100);
+        let mut granted = |now_us| (0..1000).filter(|_| bucket.take(|| now_us)).count();
         assert_eq!(granted(60_000_000), 100);
         assert_eq!(granted(60_255_000), 25);
         assert_eq!(granted(1_000_000), 0);

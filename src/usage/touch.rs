@@ -56,18 +56,19 @@ impl Touch {
     }
 
     /// Whether a key that was below its bar should be measured. `before` looks at the key.
-    #[inline]
+    #[inline(always)]
     pub(super) fn could_pass(
         self,
         bar: u64,
         name_len: u64,
+        random: &mut fastrand::Rng,
         before: impl FnOnce() -> Option<KeyState>,
     ) -> bool {
         if self.change != Change::Alters {
             return self.change == Change::Unknown || self.at_most(name_len) > bar;
         }
         // A key that creeps up is looked at about each time that it could have grown by a 24th of its bar.
-        if self.at_most(name_len) <= bar && fastrand::u64(..=bar) >= 24 * self.added(false) {
+        if self.at_most(name_len) <= bar && random.u64(..=bar) >= 24 * self.added(false) {
             return false;
         }
         let (is_string, len) =

@@ -2,16 +2,30 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::Write;
-use crate::dispatch::confine::Call;
+use super::{Targets, Write};
 use crate::dispatch::space::Space;
 use crate::error::Result;
 use crate::host::{self, Global, Intercepted, SharedStr, Str};
-use crate::rewrite::{Growth, KeyUse, Keys, Spec, TtlEdit, TtlPolicy, ttl_edit};
+use crate::rewrite::{Growth, KeyUse, Spec, TtlEdit, TtlPolicy, ttl_edit};
 use crate::usage::expiry::Watch;
 
-/// What makes a command obey the TTL policy; `None` if there is none to obey.
-pub type Edit = Option<(TtlPolicy, TtlEdit)>;
+/// What makes a command obey the TTL policy.
+#[derive(Clone, Copy)]
+pub enum Edit {
+    None,
+    AppendDeadline(i64),
+    Lower(usize, i64),
+    /// Nothing, if its key has a TTL within this policy, or gets one when it is created.
+    Watch(TtlPolicy),
+}
+
+impl Edit {
+    /// Whether the keys must be looked at.
+    #[inline]
+    pub fn wants_state(self) -> bool {
+        matches!(self, Self::Watch(_))
+    }
+}
 
 /// The deadline is the same for all writes of one millisecond.
 struct Deadline {
@@ -30,51 +44,55 @@ static DEADLINE: Global<Deadline> = Global::new();
 /// `None` if the command needs the relay, as far as its arguments tell.
 #[inline(always)]
 pub fn edit_for(command: &Intercepted, spec: &Spec, space: &Space) -> Option<Edit> {
-    let edit = space.ttl_policy().map(|policy| (policy, ttl_edit(spec, command, policy, host::now_ms())));
-    let needs_relay = matches!(edit, Some((_, TtlEdit::Unknown | TtlEdit::NxToLt(_))))
-        || spec.rule.growth == Growth::Opaque;
-    (!needs_relay).then_some(edit)
+    if spec.rule.growth == Growth::Opaque {
+        return None;
+    }
+    let Some(policy) = space.ttl_policy() else { return Some(Edit::None) };
+    match ttl_edit(spec, command, policy, host::now_ms) {
+        TtlEdit::Obeys => Some(Edit::None),
+        TtlEdit::AppendDeadline(deadline) => Some(Edit::AppendDeadline(deadline)),
+        TtlEdit::Lower(index, limit) => Some(Edit::Lower(index, limit)),
+        TtlEdit::Keeps => Some(Edit::Watch(policy)),
+        TtlEdit::NxToLt | TtlEdit::Unknown => None,
+    }
 }
 
 /// Admits, books and edits a write that is about to run. False, with nothing done, if the state of
 /// its keys calls for the relay. A connection passes the place for its `Watch`. A script has none:
 /// its next call would find the new key still without a TTL.
-#[inline]
+#[inline(always)]
 pub fn try_in_place(
     command: &mut Intercepted,
-    keys: &Keys,
-    call: &Call,
+    write: &Write<impl Targets>,
     edit: Edit,
-    db: i32,
     watch: Option<&Cell<Option<Watch>>>,
 ) -> Result<bool> {
-    let write = Write::inspect(command, keys, call, db, matches!(edit, Some((_, TtlEdit::Keeps))))?;
     let mut watched = None;
-    if let Some((policy, TtlEdit::Keeps)) = edit {
-        for target in write.targets.iter().filter(|target| !target.usage.contains(KeyUse::RM)) {
+    if let Edit::Watch(policy) = edit {
+        for target in write.targets().iter().filter(|target| !target.usage.contains(KeyUse::RM)) {
             let is_right = target
                 .state
                 .map_or(watch.is_some(), |state| policy.correction(state.deadline, host::now_ms()).is_none());
-            if !is_right || (watched.replace((target.index, policy)).is_some() && watch.is_some()) {
+            if !is_right || (watched.replace(target.index).is_some() && watch.is_some()) {
                 return Ok(false);
             }
         }
     }
     write.admit(watch.is_none())?;
     write.charge(command);
-    if let (Some((index, policy)), Some(watch)) = (watched, watch) {
-        watch.set(Some(Watch::new(command.arg(index), policy)));
-    }
-    match edit {
-        Some((_, TtlEdit::AppendDeadline(deadline))) => append_deadline(command, deadline),
-        Some((_, TtlEdit::Lower(index, limit))) => command.replace(index, Str::from_int(limit)),
+    match (edit, watched.zip(watch)) {
+        (Edit::AppendDeadline(deadline), _) => append_deadline(command, deadline),
+        (Edit::Lower(index, limit), _) => command.replace(index, Str::from_int(limit)),
+        (Edit::Watch(policy), Some((index, watch))) => {
+            drop(watch.take());
+            watch.set(Some(Watch::new(command.arg(index), policy)));
+        }
         _ => {}
     }
     Ok(true)
 }
 
 /// An absolute time, which spares the server rewriting the command for its replicas.
-#[inline]
 fn append_deadline(command: &mut Intercepted, deadline: i64) {
     let shared = DEADLINE.get();
     let mut last = shared.last.borrow_mut();

@@ -8,8 +8,8 @@ mod write;
 
 use std::cell::Cell;
 
-pub use in_place::{edit_for, try_in_place};
-pub use write::Write;
+pub use in_place::{Edit, edit_for, try_in_place};
+pub use write::{Targets, Write};
 
 use super::space::Space;
 use crate::error::Result;
@@ -37,12 +37,18 @@ pub fn reads_through(args: &(impl Args + ?Sized), keys: &Keys, space: &Space) ->
 #[inline(always)]
 pub fn admit(space: &Space, need: Need, peak: u64, may_measure: bool) -> Result<()> {
     if may_measure {
-        space.accounts().for_each(|account| account.settle_before(need.bytes));
+        space.for_each_account(
+            #[inline(always)]
+            |account| account.settle_before(need.bytes),
+        );
     }
     if space.shadow {
         shadow::admit(need, peak)?;
     }
-    space.account.as_ref().map_or(Ok(()), |account| account.admit(need))
+    match &space.account {
+        Some(account) => account.admit(need),
+        None => Ok(()),
+    }
 }
 
 /// Writes that are let in together by the verdict on the first.
@@ -66,7 +72,9 @@ impl Batch {
     /// Not if the space is far over a limit already: a delete at the start of each script would
     /// then let it grow without end.
     fn let_in(&self, space: &Space) {
-        if !space.accounts().any(|account| account.is_far_over()) {
+        let mut is_far_over = false;
+        space.for_each_account(|account| is_far_over |= account.is_far_over());
+        if !is_far_over {
             self.let_in.set(std::ptr::from_ref(space).addr());
         }
     }

@@ -2,14 +2,12 @@
 
 use super::admin;
 use super::usage_line::{help_lines, metadata};
-use crate::dispatch::catalogue::AT_LOAD;
 use crate::dispatch::cross_database::CrossDatabase;
 use crate::dispatch::pending::STAND_INS;
 use crate::dispatch::refusal::Refusal;
-use crate::dispatch::relay::{self, Relay};
+use crate::dispatch::relay::Relay;
 use crate::error::Result;
 use crate::host::{self, Arg, Ctx, Handler, KeyRange, Metadata, State, Value};
-use crate::rewrite::Kind;
 use crate::tenants;
 
 const ANYTIME: &str = "allow-loading allow-stale";
@@ -32,11 +30,11 @@ const TWINS: [&str; 3] = [
 ];
 
 pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
-    let asking_for_keys = |mut metadata: Metadata, index| {
+    let asking_for_keys = |mut metadata: Metadata| {
         if reports_keys {
             metadata.flags = format!("{} getkeys-api no-mandatory-keys", metadata.flags);
             metadata.keys.push(KeyRange {
-                index,
+                index: 3,
                 step: 1,
                 read: true,
                 ask_handler: true,
@@ -47,8 +45,10 @@ pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
     };
     let described =
         |[_, usage, summary]: [&str; 3], flags: &str| metadata(1, usage, summary, flags, "connection slow");
-    for (wrapper, first_key) in [(AS, 3), (SHADOW, 2)] {
-        ctx.create_command::<Wrapper>(wrapper[0], &asking_for_keys(described(wrapper, ANYTIME), first_key))?;
+    for (wrapper, index) in [(AS, 3), (SHADOW, 2)] {
+        let keys = vec![KeyRange { index, step: 1, read: true, ..KeyRange::default() }];
+        let metadata = described(wrapper, &format!("{ANYTIME} no-mandatory-keys"));
+        ctx.create_command::<Wrapper>(wrapper[0], &Metadata { keys, keys_move: true, ..metadata })?;
     }
     for (command, flags) in [(WHOAMI, ANYTIME), (USAGE, "")] {
         let metadata = described(command, flags);
@@ -70,7 +70,7 @@ pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
         ctx.create_subcommand::<Relay>(
             &container,
             class,
-            &asking_for_keys(internal(command, flags, categories), 3),
+            &asking_for_keys(internal(command, flags, categories)),
         )?;
     }
     ctx.create_subcommand::<Relay>(&container, "answer", &internal(command, ANYTIME, "connection slow"))?;
@@ -80,7 +80,7 @@ pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
         "refuse",
         &internal("error", &format!("{unseen} no-auth"), "connection fast"),
     )?;
-    let cross = asking_for_keys(internal(command, "write", "keyspace write slow"), 3);
+    let cross = asking_for_keys(internal(command, "write", "keyspace write slow"));
     ctx.create_subcommand::<CrossDatabase>(&container, "cross", &cross)?;
     for [name, flags, categories] in STAND_INS.into_iter().filter(|_| host::knows_callers()) {
         let flags = format!("{flags} no-monitor no-slowlog");
@@ -90,26 +90,13 @@ pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
     ctx.create_subcommand::<Sync>(&container, "sync", &internal("message", &unseen, "connection fast"))
 }
 
-/// `NS.AS` and `NS.SHADOW` exist so that clients can ask for their keys. The filter takes them off.
+/// `NS.AS` and `NS.SHADOW` exist so that clients can learn of them. The filter takes them off, also in
+/// `COMMAND GETKEYS`: from release 8 on, servers would call a handler for keys before each command.
 struct Wrapper;
 
 impl Handler for Wrapper {
     fn run(_ctx: Ctx, _args: &[Arg]) -> Result<()> {
         Err(host::entry::INTERNAL_ERROR)
-    }
-
-    fn keys(ctx: Ctx, args: &[Arg], report: &mut dyn FnMut(usize, bool)) {
-        let mut start = 0;
-        while let Some(entry) = args.get(start).and_then(|name| AT_LOAD.get()?.find(name.bytes())) {
-            start += match entry.spec.rule.kind {
-                Kind::As => 2,
-                Kind::Shadow => 1,
-                _ => break,
-            };
-        }
-        if let Some(command) = args.get(start..).filter(|command| !relay::nests(command)) {
-            ctx.keys_of(command, &mut |index, written| report(start + index, written));
-        }
     }
 }
 

@@ -74,6 +74,7 @@ fn metadata(spec: &Spec, doc: Option<ReplyRef>, reports_keys: bool) -> Metadata 
         arity: if declares_keys { spec.arity } else { -spec.arity.abs() },
         summary: format!("In the caller's namespace: {summary}"),
         keys,
+        keys_move: false,
         arguments: arguments(doc),
     }
 }

@@ -58,15 +58,12 @@ pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>>
     for key in copies() {
         readthrough::copy(ctx, key.production.arg(), args[key.index])?;
         policy.inspect(|&policy| expiry::enforce(ctx, args[key.index], policy));
-        space
-            .accounts()
-            .for_each(|account| account.touch(ctx.database(), args[key.index], Touch::UNKNOWN, || None));
+        let copy = (args[key.index], args[key.index].bytes());
+        space.for_each_account(|account| account.touch(ctx.database(), copy, Touch::UNKNOWN, || None));
     }
-    if let Some(TtlEdit::NxToLt(positions)) =
-        policy.map(|policy| ttl_edit(spec, args, policy, host::now_ms()))
-    {
+    if policy.is_some_and(|policy| ttl_edit(spec, args, policy, host::now_ms) == TtlEdit::NxToLt) {
         less_than = Str::new(b"LT");
-        positions.into_iter().for_each(|index| command[index] = less_than.arg());
+        command[3..].fill(less_than.arg());
     }
 
     let run = || ctx.call_with(&spec.word, flags, &command[1..]);
@@ -85,7 +82,7 @@ pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>>
         if let Some(policy) =
             policy.filter(|policy| policy.max.is_some() || spec.rule.expiry != Expiry::Persist)
         {
-            for target in &write.targets {
+            for target in write.targets() {
                 Ctx::on_database(target.db).inspect(|&ctx| expiry::enforce(ctx, args[target.index], policy));
             }
         }

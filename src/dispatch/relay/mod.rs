@@ -46,13 +46,6 @@ fn inner<'a>(args: &'a [Arg<'a>]) -> &'a [Arg<'a>] {
     if is_word(args[0].bytes(), "ns.relay") { &args[2..] } else { args }
 }
 
-/// Whether asking for this command's keys would ask for another's, as deep as a client cares to nest.
-pub fn nests(command: &[Arg]) -> bool {
-    command.first().is_some_and(|name| {
-        ["ns.relay", "ns.as", "ns.shadow"].into_iter().any(|own| is_word(name.bytes(), own))
-    })
-}
-
 impl Handler for Relay {
     fn run(ctx: Ctx, args: &[Arg]) -> Result<()> {
         counters().relayed.update(|count| count + 1);
@@ -70,7 +63,8 @@ impl Handler for Relay {
 
     fn keys(ctx: Ctx, args: &[Arg], report: &mut dyn FnMut(usize, bool)) {
         let command = inner(args);
-        if nests(command) {
+        // Asking for those keys would ask for another's, as deep as a client cares to nest.
+        if command.first().is_some_and(|name| is_word(name.bytes(), "ns.relay")) {
             return;
         }
         if command.len() < args.len() {

@@ -7,13 +7,13 @@ use std::time::Instant;
 use super::run::threshold;
 use crate::dispatch::catalogue::Commands;
 use crate::dispatch::confine::{self, Call, Origin};
-use crate::dispatch::guard::{self, Batch};
+use crate::dispatch::guard::{self, Batch, Edit, Write};
 use crate::dispatch::pending::{self, Pending};
 use crate::dispatch::refusal;
 use crate::dispatch::space::Space;
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Global, Intercepted};
-use crate::rewrite::{Effect, Entry, Flags, Kind, Request, TtlEdit, Way};
+use crate::rewrite::{Effect, Entry, Flags, Kind, Request, Way};
 
 pub const BUSY: Error = Error::fixed("ERR a script is busy; try again");
 
@@ -148,11 +148,15 @@ impl Scope {
         } else if !guard::applies(call.spec, &call.space) {
             return Ok(true);
         }
-        match guard::edit_for(command, call.spec, &call.space).zip(self.database.get()) {
-            // A script's arguments must not grow there (see `pending`).
-            Some((Some((_, TtlEdit::AppendDeadline(_))), _)) if host::is_valkey() => Ok(false),
-            Some((edit, db)) => guard::try_in_place(command, keys, call, edit, db, None),
-            None => Ok(false),
+        let Some((edit, db)) = guard::edit_for(command, call.spec, &call.space).zip(self.database.get())
+        else {
+            return Ok(false);
+        };
+        // A script's arguments must not grow there (see `pending`).
+        if matches!(edit, Edit::AppendDeadline(_)) && host::is_valkey() {
+            return Ok(false);
         }
+        let write = Write::inspect(command, keys, call, db, edit.wants_state())?;
+        guard::try_in_place(command, &write, edit, None)
     }
 }

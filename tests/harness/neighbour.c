@@ -1,0 +1,67 @@
+// Another module, which does what modules may do behind the back of a command filter.
+#include <stddef.h>
+#include <stdlib.h>
+#include <time.h>
+
+typedef int Command(void *ctx, void **argv, int argc);
+
+static void (*SetModuleAttribs)(void *, const char *, int, int);
+static int (*CreateCommand)(void *, const char *, Command *, const char *, int, int, int);
+static int (*ReplyWithSimpleString)(void *, const char *);
+static const char *(*StringPtrLen)(void *, size_t *);
+static void *(*CreateStringFromString)(void *, void *);
+static void (*FreeString)(void *, void *);
+static void (*Yield)(void *, int, const char *);
+static void *(*OpenKey)(void *, void *, int);
+static int (*StringSet)(void *, void *);
+static void (*CloseKey)(void *);
+static unsigned long long (*CreateTimer)(void *, long long, void (*)(void *, void *), void *);
+static void *(*Call)(void *, const char *, const char *, ...);
+static void (*FreeCallReply)(void *);
+
+enum { WRITE_MODE = 2 };
+
+static long long now_ms(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
+}
+
+// NEIGHBOUR.YIELD <ms>: works for that long, while the server reads commands and puts them off.
+static int yield(void *ctx, void **argv, int argc) {
+  long long end = now_ms() + atoi(StringPtrLen(argv[argc - 1], NULL));
+  while (now_ms() < end) Yield(ctx, 0, NULL);
+  return ReplyWithSimpleString(ctx, "OK");
+}
+
+// NEIGHBOUR.PUT <key> <value>: sets a key that it does not declare.
+static int put(void *ctx, void **argv, int argc) {
+  void *key = OpenKey(ctx, argv[1], WRITE_MODE);
+  StringSet(key, argv[argc - 1]);
+  CloseKey(key);
+  return ReplyWithSimpleString(ctx, "OK");
+}
+
+static void run_script(void *ctx, void *source) {
+  FreeCallReply(Call(ctx, "EVAL", "E!sc", source, "0"));
+  FreeString(NULL, source);
+}
+
+// NEIGHBOUR.LATER <ms> <script>: runs the script from a timer.
+static int later(void *ctx, void **argv, int argc) {
+  void *source = CreateStringFromString(NULL, argv[argc - 1]);
+  CreateTimer(ctx, atoi(StringPtrLen(argv[1], NULL)), run_script, source);
+  return ReplyWithSimpleString(ctx, "OK");
+}
+
+int RedisModule_OnLoad(void *ctx) {
+  int (*get_api)(const char *, void *) = *(void **)ctx;
+#define IMPORT(name) get_api("RedisModule_" #name, &name)
+  return IMPORT(SetModuleAttribs) || IMPORT(CreateCommand) || IMPORT(ReplyWithSimpleString) ||
+         IMPORT(StringPtrLen) || IMPORT(CreateStringFromString) || IMPORT(FreeString) || IMPORT(Yield) ||
+         IMPORT(OpenKey) || IMPORT(StringSet) || IMPORT(CloseKey) || IMPORT(CreateTimer) || IMPORT(Call) ||
+         IMPORT(FreeCallReply) || (SetModuleAttribs(ctx, "neighbour", 1, 1), 0) ||
+         CreateCommand(ctx, "neighbour.yield", yield, "", 0, 0, 0) ||
+         CreateCommand(ctx, "neighbour.put", put, "write", 0, 0, 0) ||
+         CreateCommand(ctx, "neighbour.later", later, "", 0, 0, 0);
+}

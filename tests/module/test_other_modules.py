@@ -1,0 +1,62 @@
+"""What other modules may do between the filter and a command."""
+
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness.ways import shadow_login, tenant
+
+
+@pytest.fixture(scope="module")
+def neighbour(tmp_path_factory):
+    library = tmp_path_factory.mktemp("neighbour") / "neighbour.so"
+    source = Path(harness.__file__).with_name("neighbour.c")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o", library, source], check=True
+    )
+    return library
+
+
+@pytest.fixture
+def server(start, neighbour):
+    server = start("hz 100")
+    server.root("MODULE", "LOAD", str(neighbour))
+    return server
+
+
+def during_a_yield(root, turns):
+    """Sends each client's command while the server puts commands off, and returns the replies."""
+    root("CONFIG SET busy-reply-threshold 5")
+    root.send("NEIGHBOUR.YIELD 400")
+    time.sleep(0.1)
+    for client, command in turns:
+        client.send(*command)
+    root.read()
+    return [client.read() for client, _ in turns]
+
+
+def test_a_command_that_is_put_off_by_a_yield_is_rewritten_once(server, way, root):
+    turns = [
+        ["SET k v"],
+        ["BLPOP q 1"],
+        ["EVAL", "return redis.call('INCR', KEYS[1])", 1, "n"],
+        ["MGET q0 none"],
+        ["NS.SHADOW ON"],
+    ]
+    clients = [way.connect("a") for _ in turns]
+    clients[0]("RPUSH q x"), clients[0]("SET q0 y")
+    *replies, refusal = during_a_yield(root, list(zip(clients, turns, strict=True)))
+    assert replies == ["OK", ["q", "x"], 1, ["y", None]] and "no shadow switch" in str(refusal)
+    assert sorted(root("KEYS *")) == [way.prefix("a") + key for key in ("k", "n", "q0")]
+
+
+def test_shadow_writes_that_are_put_off_by_a_yield_get_their_ttls(server, root):
+    turns = [(shadow_login(server), ["INCR a"]), (server.connect(), ["NS.SHADOW HSET b f v"])]
+    turns.append((tenant(server, "t"), ["NS.SHADOW SET c v"]))
+    assert during_a_yield(root, turns) == [1, 1, "OK"]
+    assert {key: root("TTL", key) > 0 for key in root("KEYS *")} == dict.fromkeys(
+        ["shadow:a", "shadow:b", "shadow:t:c"], True
+    )
