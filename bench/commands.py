@@ -29,12 +29,8 @@ def measure(
     run_it = functools.partial(run, keys=workload.keys, errors_expected=workload.errors_expected)
     for contender in contenders:
         contender.reset()
-        run_it(
-            contender,
-            workload.fill or workload.units,
-            limit=workload.keys * workload.fill_passes,
-            in_order=True,
-        )
+        fill = workload.fill or workload.units
+        run_it(contender, fill, limit=max(1, workload.keys * workload.fill_passes), in_order=True)
     return {
         pipeline: interleaved(
             {
@@ -62,15 +58,12 @@ def mean_share(table: Table, name: str) -> float:
     return statistics.geometric_mean(table[w.name]["stock"].cpu_us / table[w.name][name].cpu_us for w in CORE)
 
 
-def compare(full: bool, only: list[str]) -> dict[str, float]:
-    """Prints the tables, and returns each contender's share of stock on the core commands."""
+def run_field(full: bool, only: list[str], rounds: int) -> dict[int, Table]:
+    """Starts all contenders, and gives them each workload. The tables are by pipeline length."""
     with contextlib.ExitStack() as stack:
         field = Field(stack, SCRIPTS)
-        contenders = [
-            field.stock(),
-            field.ordinary(),
-            *([field.tenant("plain")] if VERSION >= (7, 2) else []),
-        ]
+        contenders = [field.stock(), field.stock("stock again"), field.ordinary()]
+        contenders += [field.tenant("plain")] if VERSION >= (7, 2) else []
         contenders += [field.tenant("NS.X"), field.wrapped("NS.AS", "NS.AS", "acme")]
         contenders += [field.wrapped("NS.SHADOW", "NS.SHADOW"), field.shadow_login()]
         contenders += [field.stock(WITH_EXPIRE, with_expire)]
@@ -89,9 +82,33 @@ def compare(full: bool, only: list[str]) -> dict[str, float]:
         tables: dict[int, Table] = {32: {}, 1: {}}
         for workload in (workload for workload in workloads if not only or workload.name in only):
             pipelines = [32, 1] if full and workload in CORE + RELAYED else [32]
-            for pipeline, row in measure(contenders, workload, pipelines, 15 if full else 9, 0.03).items():
+            for pipeline, row in measure(contenders, workload, pipelines, rounds, 0.03).items():
                 tables[pipeline][workload.name] = row
+        return tables
 
+
+def averaged(tables: list[Table]) -> Table:
+    def mean(results: list[Result]) -> Result:
+        return Result(
+            statistics.geometric_mean(result.cpu_us for result in results),
+            statistics.geometric_mean(result.per_second for result in results),
+            statistics.median(result.p99_ms for result in results),
+            sum(result.errors for result in results),
+        )
+
+    return {
+        workload: {name: mean([table[workload][name] for table in tables]) for name in row}
+        for workload, row in tables[0].items()
+    }
+
+
+def compare(full: bool, only: list[str], repeats: int) -> dict[str, float]:
+    """Prints the tables, and returns each contender's share of stock on the core commands.
+
+    Two processes of one server differ by a few percent for life, so each repeat starts new ones.
+    """
+    runs = [run_field(full, only, 9) for _ in range(repeats)]
+    tables = {pipeline: averaged([own[pipeline] for own in runs]) for pipeline in runs[0]}
     for pipeline, table in tables.items():
         if not table:
             continue
@@ -100,7 +117,7 @@ def compare(full: bool, only: list[str]) -> dict[str, float]:
             rows = [
                 [
                     name,
-                    f"{mean_share(table, name):.2f}",
+                    f"{mean_share(table, name):.3f}",
                     f"{result.per_second / 1000:.0f}",
                     f"{result.p99_ms:.2f}",
                 ]
@@ -110,4 +127,6 @@ def compare(full: bool, only: list[str]) -> dict[str, float]:
             print_table(
                 [f"Pipelines of {pipeline}", "core commands / stock", "SET, 1000/s", "SET p99, ms"], rows
             )
-    return {} if only else {name: mean_share(tables[32], name) for name in tables[32]["GET"]}
+    if not all(workload.name in tables[32] for workload in CORE):
+        return {}
+    return {name: mean_share(tables[32], name) for name in tables[32]["GET"] if name != "stock again"}
