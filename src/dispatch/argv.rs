@@ -15,21 +15,22 @@ pub trait Edit: Argv {
 }
 
 macro_rules! argv {
-    ($type:ty, $count:expr, |$this:ident, $index:ident| $string:expr) => {
+    ($type:ty, $count:expr, |$this:ident, $index:ident| $string:expr, $bytes:expr) => {
         impl Args for $type {
-            #[inline]
+            #[inline(always)]
             fn count(&self) -> usize {
                 $count(self)
             }
 
-            #[inline]
-            fn at(&self, index: usize) -> &[u8] {
-                self.string(index).bytes()
+            #[inline(always)]
+            fn at(&self, $index: usize) -> &[u8] {
+                let $this = self;
+                $bytes
             }
         }
 
         impl Argv for $type {
-            #[inline]
+            #[inline(always)]
             fn string(&self, $index: usize) -> Arg<'_> {
                 let $this = self;
                 $string
@@ -38,9 +39,9 @@ macro_rules! argv {
     };
 }
 
-argv!(Intercepted, Intercepted::count, |command, index| command.arg(index));
-argv!([Arg<'_>], <[Arg]>::len, |args, index| args[index]);
-argv!([Str], <[Str]>::len, |strings, index| strings[index].arg());
+argv!(Intercepted, Intercepted::count, |command, index| command.arg(index), command.bytes(index));
+argv!([Arg<'_>], <[Arg]>::len, |args, index| args[index], args[index].bytes());
+argv!([Str], <[Str]>::len, |strings, index| strings[index].arg(), strings[index].bytes());
 
 impl Edit for Intercepted {
     #[inline(always)]

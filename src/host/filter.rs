@@ -36,6 +36,8 @@ pub struct Intercepted {
     /// The number of arguments, once that has been asked for.
     count: Cell<usize>,
     name: *mut raw::RedisModuleString,
+    /// The argument after the name, mostly a key, and its bytes, once those have been asked for.
+    second: Cell<Option<(*mut raw::RedisModuleString, *const [u8])>>,
 }
 
 impl Ctx<'_> {
@@ -57,13 +59,17 @@ impl Ctx<'_> {
 impl Intercepted {
     #[inline(always)]
     fn new(raw: *mut raw::RedisModuleCommandFilterCtx) -> Self {
-        let mut command = Self { raw, count: Cell::new(0), name: std::ptr::null_mut() };
+        let mut command =
+            Self { raw, count: Cell::new(0), name: std::ptr::null_mut(), second: Cell::new(None) };
         command.note_edit(0);
         command
     }
 
     #[inline(always)]
     fn note_edit(&mut self, index: usize) {
+        if index <= 1 {
+            self.second.set(None);
+        }
         if index == 0 {
             self.name = self.arg(0).raw();
         }
@@ -92,8 +98,28 @@ impl Intercepted {
         self.count.get()
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn bytes(&self, index: usize) -> &[u8] {
+        match self.second.get().filter(|_| index == 1) {
+            // SAFETY: an edit needs `&mut self`, and forgets them.
+            Some((_, bytes)) => unsafe { &*bytes },
+            None => {
+                let arg = self.arg(index);
+                let bytes = arg.bytes();
+                if index == 1 {
+                    self.second.set(Some((arg.raw(), bytes)));
+                }
+                bytes
+            }
+        }
+    }
+
+    #[inline(always)]
     pub fn arg(&self, index: usize) -> Arg<'_> {
+        if let Some((second, _)) = self.second.get().filter(|_| index == 1) {
+            // SAFETY: an edit needs `&mut self`, and forgets it.
+            return unsafe { Arg::from_raw(second) };
+        }
         // SAFETY: a live filter context; null past the end. The string stays until an edit, which
         // needs `&mut self`.
         unsafe {

@@ -3,13 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::{ptr, slice};
+use std::ptr::{self, NonNull};
+use std::slice;
 
 use redis_module::raw::RedisModuleString;
 
 /// A string that we hold one reference to.
 #[repr(transparent)]
-pub struct Str(*mut RedisModuleString);
+pub struct Str(NonNull<RedisModuleString>);
 
 /// A string that someone else keeps alive and unchanged for `'a`.
 #[derive(Clone, Copy)]
@@ -20,7 +21,14 @@ impl Str {
     #[inline]
     pub fn new(bytes: &[u8]) -> Self {
         // SAFETY: the server copies the slice; no context means no automatic release.
-        Self(unsafe { api!(RedisModule_CreateString)(ptr::null_mut(), bytes.as_ptr().cast(), bytes.len()) })
+        let raw =
+            unsafe { api!(RedisModule_CreateString)(ptr::null_mut(), bytes.as_ptr().cast(), bytes.len()) };
+        Self::made(raw)
+    }
+
+    #[inline(always)]
+    fn made(raw: *mut RedisModuleString) -> Self {
+        Self(NonNull::new(raw).expect("the server aborts when it has no memory"))
     }
 
     pub fn from_int(number: i64) -> Self {
@@ -30,16 +38,16 @@ impl Str {
     /// # Safety
     /// `raw` must be null, or a reference that the caller owns and gives up.
     pub(super) unsafe fn from_raw(raw: *mut RedisModuleString) -> Option<Self> {
-        (!raw.is_null()).then(|| Self(raw))
+        NonNull::new(raw).map(Self)
     }
 
     pub(super) fn into_raw(self) -> *mut RedisModuleString {
-        ManuallyDrop::new(self).0
+        ManuallyDrop::new(self).0.as_ptr()
     }
 
     #[inline]
     pub fn arg(&self) -> Arg<'_> {
-        Arg(self.0, PhantomData)
+        Arg(self.0.as_ptr(), PhantomData)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -56,7 +64,7 @@ impl Drop for Str {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: releases the one reference that we hold.
-        unsafe { api!(RedisModule_FreeString)(ptr::null_mut(), self.0) }
+        unsafe { api!(RedisModule_FreeString)(ptr::null_mut(), self.0.as_ptr()) }
     }
 }
 
@@ -78,7 +86,7 @@ impl<'a> Arg<'a> {
         self.0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self) -> &'a [u8] {
         let mut len = 0;
         // SAFETY: the string lives for `'a`, and the server reports its buffer and length.
@@ -91,7 +99,7 @@ impl<'a> Arg<'a> {
     #[inline]
     pub fn hold(self) -> Str {
         // SAFETY: takes a new reference, or a copy if the string is on the server's stack.
-        Str(unsafe { api!(RedisModule_HoldString)(ptr::null_mut(), self.0) })
+        Str::made(unsafe { api!(RedisModule_HoldString)(ptr::null_mut(), self.0) })
     }
 
     /// Tells this very string from others with the same text, for as long as it lives.

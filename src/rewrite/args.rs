@@ -27,9 +27,7 @@ pub fn is_word(arg: &[u8], word: &str) -> bool {
 /// An integer as the server accepts it: no `+`, no spaces, no leading zero.
 pub fn parse_integer(arg: &[u8]) -> Option<i64> {
     match arg {
-        [b'0'] | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] if arg.len() <= 20 => {
-            str::from_utf8(arg).ok()?.parse().ok()
-        }
+        [b'0'] | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] if arg.len() <= 20 => btoi::btoi(arg).ok(),
         _ => None,
     }
 }

@@ -44,7 +44,7 @@ pub fn on_server_event(event: &Event) {
 }
 
 /// The verdict on a write, or on a whole transaction. `peak` is the most memory that it may take.
-#[inline]
+#[inline(always)]
 pub fn admit(need: Need, peak: u64) -> Result<()> {
     let verdict = match need.grows {
         _ if tenants::shadow_is_paused() => Err(PAUSED),

@@ -22,6 +22,8 @@ const CALM: Duration = Duration::from_secs(1);
 struct Watermark {
     /// In bytes: `maxmemory`, or what the container or the machine has.
     limit: Cell<f64>,
+    /// `ns.shadow-watermark`, as a share of that.
+    mark: Cell<f64>,
     /// Without `maxmemory`, the server has no cheap figure. So we keep the last `used_memory`, and
     /// a bound on what shadow writes have added since.
     sampled: Cell<Option<u64>>,
@@ -40,6 +42,7 @@ pub fn refresh_limit() {
     let limit = if maxmemory > 0 { maxmemory } else { container_memory().unwrap_or(u64::MAX).min(machine) };
     watermark.limit.set(limit.max(1) as f64);
     watermark.sampled.set((maxmemory == 0).then_some(used));
+    watermark.mark.set(settings::get().shadow_watermark.get() as f64 * 0.01);
     watermark.above.set(false);
 }
 
@@ -49,6 +52,7 @@ fn container_memory() -> Option<u64> {
     system.cgroup_limits().map(|limits| limits.total_memory)
 }
 
+#[inline(never)]
 fn resample() {
     let watermark = WATERMARK.get();
     if watermark.sampled.get().is_some() {
@@ -70,7 +74,7 @@ pub fn used() -> f64 {
 
 #[inline]
 fn mark() -> f64 {
-    settings::get().shadow_watermark.get() as f64 * 0.01
+    WATERMARK.get().mark.get()
 }
 
 #[inline]
@@ -82,7 +86,7 @@ pub fn charge(bytes: u64) {
 }
 
 /// Memory in use, and in use once `bytes` more are taken.
-#[inline]
+#[inline(always)]
 fn levels(bytes: u64) -> (f64, f64) {
     let watermark = WATERMARK.get();
     if watermark.added.get() as f64 > watermark.limit.get() * 0.002 {
@@ -92,13 +96,17 @@ fn levels(bytes: u64) -> (f64, f64) {
     (used, used + bytes as f64 / watermark.limit.get())
 }
 
-#[inline]
+#[inline(always)]
 pub fn admit(bytes: u64) -> Result<()> {
-    if mark() == 0.0 {
+    let mark = mark();
+    if mark == 0.0 {
         return Ok(());
     }
     let (now, then) = levels(bytes);
-    if observe(now, then) || then > mark() { Err(OVER) } else { Ok(()) }
+    if then < mark && !WATERMARK.get().above.get() {
+        return Ok(());
+    }
+    if observe(now, then) || then > mark { Err(OVER) } else { Ok(()) }
 }
 
 /// What was let in is cut off only halfway between the watermark and the limit.
@@ -113,7 +121,7 @@ pub fn admit_further(bytes: u64) -> Result<()> {
 }
 
 /// Whether writes are stopped. One huge write, far below the watermark, does not stop the others.
-#[inline]
+#[inline(never)]
 fn observe(now: f64, then: f64) -> bool {
     let watermark = WATERMARK.get();
     let above = mark() > 0.0 && now >= mark() * RELEASE && (then >= mark() || watermark.above.get());

@@ -23,6 +23,17 @@ struct Watched {
     earlier: RefCell<HashMap<usize, TtlPolicy>>,
 }
 
+impl Watched {
+    #[inline(never)]
+    fn put_aside(&self, identity: usize, policy: Option<TtlPolicy>) {
+        let mut earlier = self.earlier.borrow_mut();
+        match policy {
+            Some(policy) => earlier.insert(identity, policy),
+            None => earlier.remove(&identity),
+        };
+    }
+}
+
 static WATCHED: Global<Watched> = Global::new();
 
 /// While this lives, the command that has this very argument gets the policy enforced if it creates
@@ -31,24 +42,24 @@ static WATCHED: Global<Watched> = Global::new();
 pub struct Watch(Str);
 
 impl Watch {
-    #[inline]
+    #[inline(always)]
     pub fn new(key: Arg, policy: TtlPolicy) -> Self {
         let watched = WATCHED.get();
         if let Some((identity, policy)) = watched.latest.replace(Some((key.identity(), policy))) {
-            watched.earlier.borrow_mut().insert(identity, policy);
+            watched.put_aside(identity, Some(policy));
         }
         Self(key.hold())
     }
 }
 
 impl Drop for Watch {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let (watched, identity) = (WATCHED.get(), self.0.arg().identity());
         if watched.latest.get().is_some_and(|(latest, _)| latest == identity) {
             watched.latest.set(None);
         } else {
-            watched.earlier.borrow_mut().remove(&identity);
+            watched.put_aside(identity, None);
         }
     }
 }

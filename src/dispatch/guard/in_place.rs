@@ -13,7 +13,7 @@ use crate::usage::expiry::Watch;
 #[derive(Clone, Copy)]
 pub enum Edit {
     None,
-    AppendDeadline(i64),
+    AppendDeadline(i64, TtlPolicy),
     Lower(usize, i64),
     /// Nothing, if its key has a TTL within this policy, or gets one when it is created.
     Watch(TtlPolicy),
@@ -30,12 +30,17 @@ impl Edit {
 /// The deadline is the same for all writes of one millisecond.
 struct Deadline {
     option: SharedStr,
+    keep: SharedStr,
     last: RefCell<(i64, SharedStr)>,
 }
 
 impl Default for Deadline {
     fn default() -> Self {
-        Self { option: SharedStr::new(b"PXAT"), last: RefCell::new((0, SharedStr::new(b"0"))) }
+        Self {
+            option: SharedStr::new(b"PXAT"),
+            keep: SharedStr::new(b"KEEPTTL"),
+            last: RefCell::new((0, SharedStr::new(b"0"))),
+        }
     }
 }
 
@@ -50,7 +55,7 @@ pub fn edit_for(command: &Intercepted, spec: &Spec, space: &Space) -> Option<Edi
     let Some(policy) = space.ttl_policy() else { return Some(Edit::None) };
     match ttl_edit(spec, command, policy, host::now_ms) {
         TtlEdit::Obeys => Some(Edit::None),
-        TtlEdit::AppendDeadline(deadline) => Some(Edit::AppendDeadline(deadline)),
+        TtlEdit::AppendDeadline(deadline) => Some(Edit::AppendDeadline(deadline, policy)),
         TtlEdit::Lower(index, limit) => Some(Edit::Lower(index, limit)),
         TtlEdit::Keeps => Some(Edit::Watch(policy)),
         TtlEdit::NxToLt | TtlEdit::Unknown => None,
@@ -80,16 +85,37 @@ pub fn try_in_place(
     }
     write.admit(watch.is_none())?;
     write.charge(command);
-    match (edit, watched.zip(watch)) {
-        (Edit::AppendDeadline(deadline), _) => append_deadline(command, deadline),
-        (Edit::Lower(index, limit), _) => command.replace(index, Str::from_int(limit)),
-        (Edit::Watch(policy), Some((index, watch))) => {
-            drop(watch.take());
-            watch.set(Some(Watch::new(command.arg(index), policy)));
+    let watched = match edit {
+        Edit::None => None,
+        Edit::Watch(policy) => watched.map(|index| (index, policy)),
+        Edit::Lower(index, limit) => {
+            command.replace(index, Str::from_int(limit));
+            None
         }
-        _ => {}
+        Edit::AppendDeadline(deadline, policy) if has_nearly(write, deadline, policy) => {
+            command.insert(command.count(), DEADLINE.get().keep.share());
+            Some((1, policy))
+        }
+        Edit::AppendDeadline(deadline, _) => {
+            append_deadline(command, deadline);
+            None
+        }
+    };
+    if let (Some((index, policy)), Some(watch)) = (watched, watch) {
+        drop(watch.take());
+        watch.set(Some(Watch::new(command.arg(index), policy)));
     }
     Ok(true)
+}
+
+/// Whether a shadow key has used no more than a hundredth of the cap. Keeping its TTL then costs
+/// the server far less than setting a new one.
+#[inline(always)]
+fn has_nearly(write: &Write<impl Targets>, deadline: i64, policy: TtlPolicy) -> bool {
+    let held = write.targets().first().and_then(|target| target.state?.deadline);
+    write.call.space.shadow
+        && policy.max == Some(policy.default)
+        && held.is_some_and(|held| held <= deadline && (deadline - held) * 100 <= policy.default)
 }
 
 /// An absolute time, which spares the server rewriting the command for its replicas.

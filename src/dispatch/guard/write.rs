@@ -32,7 +32,7 @@ pub trait Targets: AsRef<[Target]> {}
 impl<T: AsRef<[Target]>> Targets for T {}
 
 pub struct Write<'a, T = SmallVec<[Target; 2]>> {
-    call: &'a Call,
+    pub(super) call: &'a Call,
     targets: T,
     sight: Sight,
     pub need: Need,
@@ -246,7 +246,7 @@ impl<'a, T: Targets> Write<'a, T> {
         }
         for target in self.targets() {
             let key = args.string(target.index);
-            let (name, demand) = (key.bytes(), self.sight.demand);
+            let (name, demand) = (args.at(target.index), self.sight.demand);
             let payload = match change {
                 // Of the pairs of an `MSET`, only this key's own. One with a key too many is charged too.
                 Change::Replaces if self.targets().len() > 1 => {

@@ -153,7 +153,7 @@ impl Scope {
             return Ok(false);
         };
         // A script's arguments must not grow there (see `pending`).
-        if matches!(edit, Edit::AppendDeadline(_)) && host::is_valkey() {
+        if matches!(edit, Edit::AppendDeadline(..)) && host::is_valkey() {
             return Ok(false);
         }
         let write = Write::inspect(command, keys, call, db, edit.wants_state())?;
