@@ -4,14 +4,16 @@ import contextlib
 import functools
 import random
 import statistics
+from collections.abc import Callable
 
 from contenders import LIMITS, TTLS, Field, with_expire
-from driver import Contender, Result, interleaved, print_table, run
+from driver import Contender, Result, interleaved, print_table, run, shuffled
 from harness import VERSION
 from workloads import CORE, MORE, RELAYED, SCRIPTS, Workload, random_mix
 
 PEERS = ["Lua", "twemproxy", "Kvrocks"]
 WITH_EXPIRE = "stock + EXPIRE"
+CONTROL = "stock again"
 
 Table = dict[str, dict[str, Result]]
 
@@ -27,7 +29,7 @@ def measure(
 ) -> dict[int, dict[str, Result]]:
     contenders = [contender for contender in contenders if takes(contender, workload)]
     run_it = functools.partial(run, keys=workload.keys, errors_expected=workload.errors_expected)
-    for contender in contenders:
+    for contender in shuffled(contenders):
         contender.reset()
         fill = workload.fill or workload.units
         run_it(contender, fill, limit=max(1, workload.keys * workload.fill_passes), in_order=True)
@@ -62,21 +64,27 @@ def run_field(full: bool, only: list[str], rounds: int) -> dict[int, Table]:
     """Starts all contenders, and gives them each workload. The tables are by pipeline length."""
     with contextlib.ExitStack() as stack:
         field = Field(stack, SCRIPTS)
-        contenders = [field.stock(), field.stock("stock again"), field.ordinary()]
-        contenders += [field.tenant("plain")] if VERSION >= (7, 2) else []
-        contenders += [field.tenant("NS.X"), field.wrapped("NS.AS", "NS.AS", "acme")]
-        contenders += [field.wrapped("NS.SHADOW", "NS.SHADOW"), field.shadow_login()]
-        contenders += [field.stock(WITH_EXPIRE, with_expire)]
-        contenders += [
-            field.tenant("quotas", *LIMITS),
-            field.tenant("quotas + TTLs", *LIMITS, *TTLS),
-            field.lua(),
+        starters: list[Callable[[], Contender]] = [
+            field.stock,
+            lambda: field.stock(CONTROL),
+            field.ordinary,
+            *([lambda: field.tenant("plain")] if VERSION >= (7, 2) else []),
+            lambda: field.tenant("NS.X"),
+            lambda: field.wrapped("NS.AS", "NS.AS", "acme"),
+            lambda: field.wrapped("NS.SHADOW", "NS.SHADOW"),
+            field.shadow_login,
+            lambda: field.stock(WITH_EXPIRE, with_expire),
+            lambda: field.tenant("quotas", *LIMITS),
+            lambda: field.tenant("quotas + TTLs", *LIMITS, *TTLS),
+            field.lua,
+            *([field.twemproxy, field.kvrocks] if full else []),
         ]
+        started = {start: start() for start in shuffled(starters)}
+        contenders = [started[start] for start in starters]
         workloads = CORE + RELAYED
         if full:
             seed = random.randrange(10**6)
             print(f"The random mix has seed {seed}.")
-            contenders += [field.twemproxy(), field.kvrocks()]
             workloads = [*workloads, *MORE, random_mix(field.servers["stock"].root, seed)]
 
         tables: dict[int, Table] = {32: {}, 1: {}}
@@ -129,4 +137,4 @@ def compare(full: bool, only: list[str], repeats: int) -> dict[str, float]:
             )
     if not all(workload.name in tables[32] for workload in CORE):
         return {}
-    return {name: mean_share(tables[32], name) for name in tables[32]["GET"] if name != "stock again"}
+    return {name: mean_share(tables[32], name) for name in tables[32]["GET"] if name != CONTROL}

@@ -8,9 +8,12 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from harness import encode
 from harness.client import Word
+
+T = TypeVar("T")
 
 LOAD = os.environ.get("REDIS_NS_LOAD", str(Path(__file__).parent / "load/target/release/load"))
 CONNECTIONS = 8
@@ -97,6 +100,11 @@ def run(
     return Result(cpu / done * 1e6, done / outcome["seconds"], outcome["p99_ms"], outcome["errors"])
 
 
+def shuffled(turns: list[T]) -> list[T]:
+    """Whoever starts, fills or runs first tends to differ, so the order is never fixed."""
+    return random.sample(turns, len(turns))
+
+
 def levelled(samples: Mapping[str, list[float]]) -> dict[str, float]:
     """Each one's median, once the machine's speed in each round is taken out.
 
@@ -114,7 +122,7 @@ def interleaved(runs: Mapping[str, Callable[[], Result]], rounds: int) -> dict[s
     """Rounds in which each has a turn, in random order, so that a slow spell of the machine hits all."""
     results: dict[str, list[Result]] = {name: [] for name in runs}
     for _ in range(rounds):
-        for name in random.sample(list(runs), len(runs)):
+        for name in shuffled(list(runs)):
             results[name].append(runs[name]())
     cpu = levelled({name: [result.cpu_us for result in own] for name, own in results.items()})
     seconds = levelled({name: [1 / result.per_second for result in own] for name, own in results.items()})
