@@ -7,11 +7,10 @@ use super::confine::{self, Call, Origin};
 use super::guard::{self, Write};
 use super::relay::Ticket;
 use super::session::Session;
-use super::{argv, counters, transaction};
+use super::{argv, counters, script, transaction};
 use crate::error::Result;
 use crate::host::{self, Intercepted, KeyAccess, Str};
-use crate::rewrite::{Args, KeyUse, Route, Spec, Way};
-use crate::shadow::readthrough;
+use crate::rewrite::{Args, KeyUse, Kind, Route, Spec, Way};
 
 /// A connection in one namespace. It holds until the connection's login or transaction changes.
 pub struct Visit {
@@ -56,9 +55,9 @@ impl Visit {
     ) -> Result<bool> {
         self.call.spec = spec;
         let space = &*self.call.space;
-        let only_key = spec.only_key.filter(|_| {
-            spec.accepts(command.count()) && self.may_spend && !(space.shadow && readthrough::is_on())
-        });
+        let only_key = spec
+            .only_key
+            .filter(|_| spec.accepts(command.count()) && self.may_spend && !space.reads_through());
         let relayed = match only_key.map(|usage| (usage, guard::applies(spec, space))) {
             Some((_, false)) => {
                 argv::add_prefix(command, [1], &space.prefix);
@@ -89,6 +88,13 @@ impl Visit {
     #[inline(never)]
     fn rewrite_and_admit(&self, command: &mut Intercepted) -> Result<Option<Origin>> {
         let Call { spec, space, login, .. } = &self.call;
+        let is_bare = !self.route.shadow && self.route.tenant_at.is_none() && !self.may_be_queued;
+        if spec.rule.kind == Kind::Script
+            && is_bare
+            && script::try_in_place(command, &self.call, &self.session)?
+        {
+            return Ok(None);
+        }
         let plan = confine::rewrite(command, spec, space, login)?;
         let in_place = plan.way == Way::InPlace && !guard::reads_through(command, &plan.keys, space);
         if !confine::uses_data(spec, command.count()) {
@@ -149,9 +155,7 @@ fn may_act_for_tenant(call: &Call, session: &Session) -> bool {
     }
     let any_key = Str::new(call.space.prefix.bytes());
     (session.has_run.get() || call.login.name.bytes() != b"default" || session.in_transaction())
-        && call.login.may(|user| {
-            [KeyAccess::Write, KeyAccess::Read]
-                .into_iter()
-                .any(|access| user.may_access(any_key.arg(), access))
-        })
+        && [KeyAccess::Write, KeyAccess::Read]
+            .into_iter()
+            .any(|access| call.login.may_access([any_key.arg()], access))
 }

@@ -23,7 +23,9 @@ pub struct CommandFilter;
 impl Filter for CommandFilter {
     #[inline(always)]
     fn filter(command: &mut Intercepted) {
-        if script::is_running() || !shortcut::take(command) {
+        if script::has_scope() {
+            beside_script(command);
+        } else if !shortcut::take(command) {
             from_anyone(command);
         }
     }
@@ -35,12 +37,16 @@ impl Filter for CommandFilter {
 }
 
 #[inline(never)]
+fn beside_script(command: &mut Intercepted) {
+    if !script::intercept(command) && (script::has_scope() || !shortcut::take(command)) {
+        from_anyone(command);
+    }
+}
+
+#[inline(never)]
 fn from_anyone(command: &mut Intercepted) {
     let commands = catalogue::current();
     let entry = commands.catalogue.find(command.name().bytes());
-    if script::is_running() && script::intercept(command, commands, entry) {
-        return;
-    }
     match command.client_id() {
         Some(client) => from_client(command, commands, entry, client),
         None if entry.is_some_and(|entry| entry.inert) => {}
@@ -58,7 +64,7 @@ fn from_client(
     let session = session::of(client);
     let is_free = |session: &Rc<Session>| !session.login().confined && !transaction::awaits_login(session);
     let untouched = entry.is_some_and(|entry| entry.inert) && session.as_ref().is_none_or(is_free);
-    let after_untouched = shortcut::forget();
+    shortcut::forget();
     match session {
         _ if untouched => shortcut::remember(commands, client, false, None),
         Some(session) if session.has_filtered(command) => {}
@@ -66,9 +72,7 @@ fn from_client(
             expect_script();
             unresolved::intercept(command, commands, entry);
         }
-        Some(session)
-            if host::is_valkey() && may_be_a_script_s(command, commands, entry, after_untouched) =>
-        {
+        Some(session) if host::is_valkey() && may_be_a_script_s(command, commands, entry) => {
             // The server will say BUSY to a connection. If it is the script's, this fails closed.
             if session.login().confined {
                 refusal::refuse(command, None, &script::BUSY)
@@ -85,8 +89,9 @@ fn from_client(
     }
 }
 
-/// Notes that an ordinary user's script may be running when the next command comes.
+/// Notes a command that may start a script outside any namespace.
 pub fn expect_script() {
+    script::note_pause();
     SCRIPT_EXPECTED.get().set(true);
 }
 
@@ -94,14 +99,9 @@ pub fn expect_script() {
 /// connections. Asking the server takes time, so it is asked only after a command that could have
 /// started a script.
 #[inline]
-fn may_be_a_script_s(
-    command: &Intercepted,
-    commands: &Commands,
-    entry: Option<Entry>,
-    after_untouched: bool,
-) -> bool {
+fn may_be_a_script_s(command: &Intercepted, commands: &Commands, entry: Option<Entry>) -> bool {
     let expected = SCRIPT_EXPECTED.get();
-    if !(expected.get() || after_untouched) {
+    if !expected.get() {
         return false;
     }
     expected.set(Ctx::background().state().contains(State::IN_SCRIPT));
@@ -155,6 +155,7 @@ fn from_ordinary_user(
     request: Result<Request<'static>>,
     session: &Session,
 ) -> Result<()> {
+    expect_script();
     match request {
         Ok(Request { spec, .. }) => {
             transaction::check_no_login_queued(session, spec)?;

@@ -31,9 +31,8 @@ pub struct Login {
     pub name: Str,
     pub confined: bool,
     pub prefixes_subscriptions: bool,
-    /// On Redis 7.0 the registry's logins may run no native data command, or they would get past
-    /// their limits. So their `NS.*` commands are not checked against their ACL again.
-    pub vouched_for: bool,
+    /// It is one of the registry's, so its ACL is the module's making.
+    pub registered: bool,
     epoch: u64,
     home: OnceCell<Result<Rc<Space>>>,
 }
@@ -47,7 +46,7 @@ impl Login {
                 || Role::of(user) != Role::Plain
                 || settings.tenant_users.borrow().matches(user),
             prefixes_subscriptions: settings.subscribe_prefixing.borrow().matches(user),
-            vouched_for: registered && !host::knows_callers(),
+            registered,
             epoch: epoch(),
             home: OnceCell::new(),
             name,
@@ -86,10 +85,32 @@ impl Login {
         }
     }
 
+    /// On Redis 7.0 the registry's logins may run no native data command, or they would get past
+    /// their limits. So their `NS.*` commands are not checked against their ACL again.
+    #[inline]
+    pub fn is_vouched_for(&self) -> bool {
+        self.registered && !host::knows_callers()
+    }
+
+    /// Whether the user's key patterns cover these keys. The registry's logins may declare any key
+    /// to a script, so for them it takes a command to tell.
+    pub fn may_access<'k>(&self, keys: impl IntoIterator<Item = Arg<'k>>, access: KeyAccess) -> bool {
+        let command = self.registered.then(|| match access {
+            KeyAccess::Read => Str::new(b"ns.get"),
+            KeyAccess::Write => Str::new(b"ns.del"),
+        });
+        self.may(|user| {
+            keys.into_iter().all(|key| match &command {
+                Some(command) => user.may_run(&[command.arg(), key]),
+                None => user.may_access(key, access),
+            })
+        })
+    }
+
     /// Asks the ACL. A user that has been deleted may do nothing.
     #[inline]
-    pub fn may(&self, question: impl FnOnce(&User) -> bool) -> bool {
-        self.vouched_for || User::with(self.name.arg(), question) == Some(true)
+    fn may(&self, question: impl FnOnce(&User) -> bool) -> bool {
+        self.is_vouched_for() || User::with(self.name.arg(), question) == Some(true)
     }
 
     /// Fails unless the user may run this native command; its first argument is taken from `name`.
@@ -107,7 +128,7 @@ impl Login {
     /// Fails unless the user's key patterns cover the whole namespace.
     pub fn check_namespace(&self, space: &Space, access: KeyAccess) -> Result<()> {
         let probes = [b"".as_slice(), b"*any key*"].map(|name| Str::new(&space.prefix.pattern(name)));
-        if self.may(|user| probes.iter().all(|key| user.may_access(key.arg(), access))) {
+        if self.may_access(probes.iter().map(Str::arg), access) {
             return Ok(());
         }
         Err(error!(

@@ -79,7 +79,10 @@ pub fn on_server_event(event: &Event) {
         Event::Disconnected(client) => session::forget(client),
         Event::ModulesChanged => catalogue::outdate(),
         // The tenants' ACL is about to be made from it.
-        Event::Tick => _ = catalogue::current(),
+        Event::Tick => {
+            catalogue::current();
+            script::tick();
+        }
         Event::Configured(b"busy-reply-threshold" | b"lua-time-limit") => script::read_threshold(),
         Event::Configured(b"io-threads") => register::threads_changed(),
         Event::Configured(b"ns.module-commands") => tenants::learn_commands(&catalogue::current().catalogue),

@@ -111,9 +111,10 @@ impl Session {
         self.filtered_identity.get() == command.name().identity()
     }
 
+    /// Not for a script in place, which has to open its scope again.
     #[inline(always)]
     pub fn note_filtered(&self, command: &Intercepted, commands: &Commands) {
-        if !commands.alone {
+        if !commands.alone && !super::script::has_scope() {
             self.filtered_identity.set(command.name().identity());
             self.filtered.set(Some(command.name().hold()));
         }

@@ -34,10 +34,9 @@ pub fn remember(commands: &'static Commands, client: u64, confined: bool, visit:
     recent.confined.set(confined);
 }
 
-/// Returns whether commands may have gone by untouched since the last call.
 #[inline]
-pub fn forget() -> bool {
-    RECENT.get().commands.take().is_some() && !RECENT.get().confined.get()
+pub fn forget() {
+    RECENT.get().commands.set(None);
 }
 
 /// Does all that a routine command of the same client needs. For any other it does nothing, and returns false.

@@ -11,6 +11,7 @@ use crate::host::Global;
 use crate::namespace::{Prefix, Role};
 use crate::rewrite::TtlPolicy;
 use crate::settings;
+use crate::shadow::readthrough;
 use crate::tenants::{self, Life};
 use crate::usage::{self, Account};
 
@@ -165,6 +166,12 @@ impl Space {
             account.spend_command()?;
         }
         Ok(())
+    }
+
+    /// Whether production keys may show through here.
+    #[inline(always)]
+    pub fn reads_through(&self) -> bool {
+        self.shadow && readthrough::is_on()
     }
 
     /// Whether writes have to pass the guard.

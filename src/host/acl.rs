@@ -1,11 +1,11 @@
-//! Asking the server's ACL about a user.
+//! Asking the server's ACL about a user, and running a script past it.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 
 use redis_module::raw;
 
 use super::entry::OK;
-use super::{Arg, Str};
+use super::{Arg, CallFlags, Ctx, Global, Reply, Str, is_valkey};
 
 #[derive(Clone, Copy)]
 pub enum KeyAccess {
@@ -60,7 +60,48 @@ impl User {
 
 impl Drop for User {
     fn drop(&mut self) {
-        // SAFETY: frees the handle alone, which does not own the user.
+        // SAFETY: frees the handle, and the user only if that is the module's own.
         unsafe { api!(RedisModule_FreeModuleUser)(self.0) };
+    }
+}
+
+/// May do anything, and is in no list of the server's, so nobody can log in as it.
+struct Unchecked(User);
+
+impl Default for Unchecked {
+    fn default() -> Self {
+        // SAFETY: the server copies the name and the rules. This handle owns its user.
+        unsafe {
+            let user = User(api!(RedisModule_CreateModuleUser)(c"default".as_ptr()));
+            for rule in [c"on", c"allcommands", c"allkeys", c"allchannels"] {
+                assert_eq!(api!(RedisModule_SetModuleUserACL)(user.0, rule.as_ptr()), OK);
+            }
+            Self(user)
+        }
+    }
+}
+
+static UNCHECKED: Global<Unchecked> = Global::new();
+
+impl<'c> Ctx<'c> {
+    /// Runs a script that the server does not check against any ACL.
+    ///
+    /// For `redis.acl_check_cmd`, Valkey 9.1 looks the script's user up by name, and crashes if it
+    /// has none or finds none. So there the script gets one with the name that always exists.
+    pub fn call_script(self, command: &CStr, flags: CallFlags, args: &[Arg]) -> Reply<'c> {
+        struct Lent<'c>(Ctx<'c>);
+        impl Drop for Lent<'_> {
+            fn drop(&mut self) {
+                // SAFETY: a live context; null gives it its client's user back.
+                unsafe { api!(RedisModule_SetContextUser)(self.0.raw(), std::ptr::null()) }
+            }
+        }
+        if !is_valkey() {
+            return self.call_with(command, flags, args);
+        }
+        // SAFETY: a live context, and a user that lives as long as the module.
+        unsafe { api!(RedisModule_SetContextUser)(self.raw(), UNCHECKED.get().0.0) };
+        let _lent = Lent(self);
+        self.call_with(command, flags | CallFlags::AS_USER, args)
     }
 }

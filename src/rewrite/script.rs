@@ -1,8 +1,4 @@
-//! Scripts that provably end before the server would look at the clock.
-//!
-//! The server checks a script's running time every 100,000 Lua instructions, and only then starts
-//! to serve other clients. A short script that cannot loop, define a function or get hold of one
-//! never comes that far, however long its calls take.
+//! What can be told of a script from its source.
 
 /// Lua makes fewer than three instructions of a byte of source.
 const LONGEST: usize = 16 * 1024;
@@ -24,6 +20,10 @@ const WAYS_TO_LOOP: [&[u8]; 13] = [
     b"_G",
 ];
 
+/// The server checks a script's running time every 100,000 Lua instructions, and only then starts
+/// to serve other clients. A short script that cannot loop, define a function or get hold of one
+/// never comes that far, however long its calls take.
+///
 /// Errs on the side of false: a word counts in a comment or a string too.
 pub fn always_ends_quickly(source: &[u8]) -> bool {
     let is_lua =
@@ -33,4 +33,9 @@ pub fn always_ends_quickly(source: &[u8]) -> bool {
     is_lua
         && source.len() <= LONGEST
         && !words.any(|word| WAYS_TO_LOOP.contains(&word) || word.starts_with(b"__"))
+}
+
+/// `redis.acl_check_cmd` passes no filter, so it would judge a logical key by the stored keys' patterns.
+pub fn asks_the_acl(source: &[u8]) -> bool {
+    memchr::memmem::find(source, b"acl_check_cmd").is_some()
 }

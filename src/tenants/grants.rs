@@ -3,8 +3,10 @@
 //! It is an allow-list without the native `KEYS`, `SCAN`, `FLUSHDB` and their kin, so that the
 //! user stays harmless on a server without the module.
 
+use std::collections::BTreeSet;
+
 use crate::rewrite::{Catalogue, Flags, Kind, Spec};
-use crate::{host, settings};
+use crate::{cluster, host, settings};
 
 /// Granted whole, less what a namespace does not allow. A saved rule that named a command of ours
 /// would keep a server without the module from starting.
@@ -29,7 +31,16 @@ pub fn command_rules(catalogue: &Catalogue) -> Vec<String> {
     }
     // The server lists its commands in no fixed order.
     rules[1 + if host::knows_callers() { CATEGORIES.len() } else { 0 }..].sort_unstable();
+    rules.extend(script_selector(&native).filter(|_| host::knows_callers() && !cluster::in_cluster()));
     rules
+}
+
+/// Lets a script declare logical keys. Its calls are held to the login's own key patterns all the same.
+fn script_selector(native: &[&Spec]) -> Option<String> {
+    let scripts =
+        native.iter().filter(|spec| spec.rule.kind == Kind::Script && spec.name.starts_with("eval"));
+    let names: BTreeSet<&str> = scripts.map(|spec| spec.name.as_str()).collect();
+    (!names.is_empty()).then(|| format!("(~* +{})", Vec::from_iter(names).join(" +")))
 }
 
 /// The rule for a command that the categories get wrong.

@@ -12,14 +12,9 @@ static const char *(*StringPtrLen)(void *, size_t *);
 static void *(*CreateStringFromString)(void *, void *);
 static void (*FreeString)(void *, void *);
 static void (*Yield)(void *, int, const char *);
-static void *(*OpenKey)(void *, void *, int);
-static int (*StringSet)(void *, void *);
-static void (*CloseKey)(void *);
 static unsigned long long (*CreateTimer)(void *, long long, void (*)(void *, void *), void *);
 static void *(*Call)(void *, const char *, const char *, ...);
 static void (*FreeCallReply)(void *);
-
-enum { WRITE_MODE = 2 };
 
 static long long now_ms(void) {
   struct timespec now;
@@ -31,14 +26,6 @@ static long long now_ms(void) {
 static int yield(void *ctx, void **argv, int argc) {
   long long end = now_ms() + atoi(StringPtrLen(argv[argc - 1], NULL));
   while (now_ms() < end) Yield(ctx, 0, NULL);
-  return ReplyWithSimpleString(ctx, "OK");
-}
-
-// NEIGHBOUR.PUT <key> <value>: sets a key that it does not declare.
-static int put(void *ctx, void **argv, int argc) {
-  void *key = OpenKey(ctx, argv[1], WRITE_MODE);
-  StringSet(key, argv[argc - 1]);
-  CloseKey(key);
   return ReplyWithSimpleString(ctx, "OK");
 }
 
@@ -59,9 +46,8 @@ int RedisModule_OnLoad(void *ctx) {
 #define IMPORT(name) get_api("RedisModule_" #name, &name)
   return IMPORT(SetModuleAttribs) || IMPORT(CreateCommand) || IMPORT(ReplyWithSimpleString) ||
          IMPORT(StringPtrLen) || IMPORT(CreateStringFromString) || IMPORT(FreeString) || IMPORT(Yield) ||
-         IMPORT(OpenKey) || IMPORT(StringSet) || IMPORT(CloseKey) || IMPORT(CreateTimer) || IMPORT(Call) ||
-         IMPORT(FreeCallReply) || (SetModuleAttribs(ctx, "neighbour", 1, 1), 0) ||
+         IMPORT(CreateTimer) || IMPORT(Call) || IMPORT(FreeCallReply) ||
+         (SetModuleAttribs(ctx, "neighbour", 1, 1), 0) ||
          CreateCommand(ctx, "neighbour.yield", yield, "", 0, 0, 0) ||
-         CreateCommand(ctx, "neighbour.put", put, "write", 0, 0, 0) ||
          CreateCommand(ctx, "neighbour.later", later, "", 0, 0, 0);
 }

@@ -140,6 +140,7 @@ def test_io_threads_have_no_cause_to_ask_the_module_for_keys(start):
     replica.catch_up(server)
     assert replica.root("GET a:n") == "20000"
 
+    assert server.root("COMMAND GETKEYS NS.SHADOW NS.AS a MSET k v l w") == ["k", "l"]
     outsider = server.user("outsider", "+@all ~nothing")
     refused = ["NS.XREAD BLOCK 1 STREAMS x 0", "NS.AS a BLPOP n 1", "NS.AS a SORT l BY w*", "NS.EVAL x 1 k"]
     assert all(str(reply).startswith("NOPERM") for reply in outsider.pipeline(refused))

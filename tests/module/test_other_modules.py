@@ -60,3 +60,14 @@ def test_shadow_writes_that_are_put_off_by_a_yield_get_their_ttls(server, root):
     assert {key: root("TTL", key) > 0 for key in root("KEYS *")} == dict.fromkeys(
         ["shadow:a", "shadow:b", "shadow:t:c"], True
     )
+
+
+@pytest.mark.parametrize("first", ["return 1", "return redis.call('GET', 'k')"])
+def test_another_module_s_script_does_not_run_in_the_last_script_s_namespace(start, neighbour, first):
+    server = start("hz 1")
+    root, a = server.root, tenant(server, "a")
+    root("MODULE", "LOAD", str(neighbour))
+    root("NEIGHBOUR.LATER", 100, "return redis.call('SET', 'k', 'v')")
+    a("EVAL", first, 0)
+    time.sleep(0.3)
+    assert root("KEYS *") == ["k"]

@@ -138,3 +138,94 @@ def test_a_long_pipeline_of_commands_that_block_their_client_is_answered(a, root
     script = ["EVAL", "for i = 1, 1 do return redis.call('INCR', 'n') end", 0]
     assert a.pipeline([script] * 1500)[-1] == 1500
     assert a.pipeline(["KEYS *", *["GET n"] * 1500])[-1] == "1500"
+
+
+def relayed(root):
+    return int(root.info("ns")["ns_commands_relayed"])
+
+
+@pytest.mark.since(7, 2)
+@BOTH_KINDS
+def test_the_server_runs_a_registered_tenant_s_script_by_itself(server, root, start_of_script):
+    a, script = tenant(server, "a"), start_of_script + "return redis.call('INCR', KEYS[1])"
+    before = relayed(root)
+    assert [a("EVAL", script, 1, "n"), a("EVALSHA", a("SCRIPT", "LOAD", script), 1, "n")] == [1, 2]
+    assert relayed(root) == before and root("KEYS *") == ["a:n"]
+
+
+def test_a_script_that_asks_the_acl_may_use_its_own_keys(a):
+    script = "return redis.acl_check_cmd('SET', KEYS[1], 'v')"
+    assert [a("EVAL", script, 1, "k"), a("EVALSHA", a("SCRIPT", "LOAD", script), 1, "k")] == [1, 1]
+
+
+def test_every_function_of_the_script_library_can_be_called(a, root):
+    """Valkey 9.1 crashes if a script without a user asks the ACL, by whatever name."""
+    calls = """for name, member in pairs(redis) do
+        if type(member) == 'function' then pcall(member) pcall(member, 'GET', 'k') end
+    end return 1"""
+    assert a("EVAL", calls, 0) == 1
+    assert a.pipeline(["MULTI", ["EVAL", calls, 0], "EXEC"])[-1] == [1]
+    root("ACL SETUSER default off")
+    assert a("EVAL", calls, 0) == 1
+
+
+def put(key):
+    return ["EVAL", "return redis.call('SET', KEYS[1], 'v')", 1, key]
+
+
+@pytest.mark.parametrize("first", ["return 1", "return redis.call('GET', 'k')", "return +"])
+def test_a_script_s_namespace_ends_with_it(server, root, first):
+    a, b = tenant(server, "a"), tenant(server, "b")
+    for client, commands in [
+        (root, [put("1")]),
+        (root, ["MULTI", put("2"), "EXEC"]),
+        (root, ["SET 3 v"]),
+        (b, [put("4")]),
+        (b, ["MULTI", put("5"), "EXEC"]),
+    ]:
+        client.pipeline(commands[:-1])
+        a.pipeline([["EVAL", first, 0]])
+        client.pipeline(commands[-1:])
+    assert sorted(root("KEYS *")) == ["1", "2", "3", "b:4", "b:5"]
+
+
+@pytest.mark.parametrize("ending", ["UNPAUSE", "timeout"])
+def test_scripts_that_a_pause_has_put_off_keep_their_own_namespaces(server, root, ending):
+    a, b, ordinary = tenant(server, "a"), tenant(server, "b"), server.connect()
+    root("CLIENT", "PAUSE", 10_000 if ending == "UNPAUSE" else 300, "WRITE")
+    ordinary.send(*put("1")), b.send(*put("2"))
+    assert ordinary.is_silent(0.05) and b.is_silent(0.05)
+    while ordinary.is_silent(0.001):
+        assert a("EVAL_RO", "return redis.call('GET', '1')", 0) is None
+        if ending == "UNPAUSE":
+            root("CLIENT UNPAUSE")
+    assert (ordinary.read(), b.read()) == ("OK", "OK")
+    assert sorted(root("KEYS *")) == ["1", "b:2"]
+
+
+def test_a_script_sent_during_another_s_slow_script_does_not_take_over_its_calls(server, root):
+    a, slow = tenant(server, "a"), server.connect()
+    root("CONFIG SET busy-reply-threshold 5")
+    slow.send(
+        "EVAL",
+        """local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
+        local stop = now() + 0.5 while now() < stop do end return redis.call('SET', 'k', 'v')""",
+        0,
+    )
+    wait_until(lambda: root.pipeline(["PING"]) != ["PONG"])
+    assert a.error(*put("k")).startswith("BUSY")
+    assert slow.read() == "OK" and root("KEYS *") == ["k"]
+
+
+def test_a_script_keeps_its_namespace_while_others_are_served(server, way, a, root):
+    b = tenant(server, "b")
+    root("CONFIG SET busy-reply-threshold 5")
+    a.send(
+        "EVAL",
+        """local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
+        local stop, n = now() + 0.4, 0 while now() < stop do n = n + 1 redis.call('INCR', 'n') end return n""",
+        0,
+    )
+    while a.is_silent(0.001):
+        b.pipeline([["EVAL_RO", "return redis.call('GET', 'n')", 0], "GET n"]), root.pipeline(["GET n"])
+    assert str(a.read()) == root("GET", way.prefix("a") + "n") and root("DBSIZE") == 1

@@ -63,6 +63,14 @@ def test_no_command_leaves_a_shadow_key_without_its_ttl_or_changes_production(st
     assert snapshot(replica.root) == snapshot(server.root)
 
 
+@pytest.mark.parametrize(("left", "after"), [(7190, 7190), (7000, 7200), (10, 7200), (9000, 7200)])
+def test_a_set_renews_a_ttl_unless_it_is_nearly_new(s, root, left, after):
+    root("SET", "shadow:k", "old", "EX", left)
+    assert s("SET k new GET") == "old" and s("GET k") == "new"
+    after = after if VERSION >= (7, 2) else 7200
+    assert after - 5 < s("TTL k") <= after
+
+
 def test_each_kind_of_key_gets_two_hours(s, root):
     s.pipeline(["HSET h f v", "INCR n", "RPUSH l v", "ZADD z 1 m", "SET s v", "PERSIST s"])
     assert all(7100 < s("TTL", key) <= 7200 for key in "hnlzs")

@@ -101,6 +101,8 @@ def test_a_tenant_stays_harmless_without_the_module(start):
         "INFO",
     ]:
         assert a.error(command).startswith("NOPERM"), command
+    for call in "'GET', KEYS[1]", "'KEYS', '*'", "'FLUSHALL'":
+        assert "ACL failure" in a.error("EVAL", f"return redis.call({call})", 1, "k")
     assert a("SET a:k v") == "OK"
 
 

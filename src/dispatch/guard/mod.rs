@@ -26,8 +26,7 @@ pub fn applies(spec: &Spec, space: &Space) -> bool {
 /// Whether a production key could show through one of the command's keys.
 #[inline]
 pub fn reads_through(args: &(impl Args + ?Sized), keys: &Keys, space: &Space) -> bool {
-    space.shadow
-        && readthrough::is_on()
+    space.reads_through()
         && keys
             .keys()
             .any(|(index, _)| readthrough::production_name(&space.prefix, Stored(args.at(index))).is_some())

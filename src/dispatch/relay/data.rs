@@ -36,7 +36,7 @@ pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>>
     let mut flags = CallFlags::REPLICATE | CallFlags::CLIENT_PROTOCOL;
     if keys.any(KeyUse::PATTERN) || !shown.is_empty() {
         authorize(call, args, &keys, &shown)?;
-    } else if !login.vouched_for && !matches!(origin, Origin::Script(_)) {
+    } else if !login.is_vouched_for() && !matches!(origin, Origin::Script(_)) {
         flags |= CallFlags::AS_USER;
     }
 
@@ -113,8 +113,8 @@ fn authorize(call: &Call, args: &[Arg], keys: &Keys, shown: &[Shown]) -> Result<
     });
     // Reading production is what a shadow login is given read-through for. Anyone else needs the right to.
     let production = shown.iter().filter(|_| !login.is_shadow()).map(|key| key.production.arg().hold());
-    let mut also_read = patterns.chain(production);
-    if login.may(|user| also_read.all(|key| user.may_access(key.arg(), KeyAccess::Read))) {
+    let also_read: Vec<Str> = patterns.chain(production).collect();
+    if login.may_access(also_read.iter().map(Str::arg), KeyAccess::Read) {
         Ok(())
     } else {
         Err(login.denial(spec))

@@ -1,12 +1,15 @@
 //! Scripts and functions in a namespace.
 //!
-//! A script sees logical `KEYS`, which the caller's ACL would reject, so it runs with no user. Each
-//! of its calls passes the filter, is rewritten there, and is then checked against that ACL.
+//! A script sees logical `KEYS`. Each of its calls passes the filter, is rewritten there, and is then
+//! checked against the caller's ACL. The registry's ACLs accept the logical keys themselves. Others
+//! may not, so there the relay runs the script with no user, and the filter makes that check.
 
-mod quick;
+mod in_place;
+mod known;
 mod run;
 mod scope;
 
-pub use quick::learn;
+pub use in_place::{note_pause, tick, try_in_place};
+pub use known::learn;
 pub use run::{read_threshold, run};
-pub use scope::{BUSY, intercept, is_running};
+pub use scope::{BUSY, has_scope, intercept};

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{quick, scope};
+use super::{known, scope};
 use crate::dispatch::catalogue;
 use crate::dispatch::confine::{Call, Origin};
 use crate::dispatch::relay::MIGRATING;
@@ -55,14 +55,14 @@ pub fn run(ctx: Ctx, call: Call, stored: &[Arg]) -> Result<()> {
             call.space.prefix.strip(Stored(stored[index].bytes())).expect("the key has the prefix").0,
         );
     }
-    let counts_keys = call.space.account.as_ref().is_some_and(|account| account.limits().maxkeys > 0);
-    let missing_keys =
-        keys.keys().filter(|&(index, _)| counts_keys && ctx.peek(stored[index]).is_none()).count() as u64;
+    let missing_keys = scope::missing_keys(&call, || {
+        keys.keys().filter(|&(index, _)| ctx.peek(stored[index]).is_none()).count()
+    });
     let script = Script { call, args, missing_keys };
 
     // A timer's context lacks the `READONLY` that a cluster's replica asks for.
     let can_wait = !state.intersects(State::CANNOT_WAIT) && !state.contains(State::CLUSTER | State::REPLICA);
-    if quick::is_quick(spec, stored[1].bytes()) {
+    if known::is_quick(spec, stored[1].bytes()) {
         ctx.forward(script.run(ctx, CallFlags::CLIENT_PROTOCOL)?.get());
     } else if can_wait && !ctx.would_hang_if_blocked(stored) {
         let protocol = if state.contains(State::RESP3) { CallFlags::RESP3 } else { CallFlags::empty() };
@@ -93,7 +93,7 @@ impl Script {
     fn run<'c>(&self, ctx: Ctx<'c>, protocol: CallFlags) -> Result<Reply<'c>> {
         let flags = CallFlags::REPLICATE | CallFlags::RESPECT_MAXMEMORY | protocol;
         let reply = scope::within(&self.call, ctx.database(), self.missing_keys, || {
-            ctx.call_with(&self.call.spec.word, flags, Str::as_args(&self.args))
+            ctx.call_script(&self.call.spec.word, flags, Str::as_args(&self.args))
         });
         // The server has looked for the logical keys, and they are never there.
         if reply.misrouted() { Err(MIGRATING) } else { Ok(reply) }
