@@ -1,6 +1,6 @@
 //! One call of a tenant's `SCAN`. The cursor is the server's own.
 
-use super::scan::{names, step};
+use super::scan::{count_names, names, step};
 use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, Str};
 use crate::namespace::{Prefix, Stored};
@@ -35,15 +35,17 @@ pub fn scan_page(ctx: Ctx, prefix: &Prefix, args: &[Arg]) -> Result<()> {
         let count = wanted.max(examined).min(effort - examined);
         let page;
         (cursor, page) = step(ctx, &cursor, &pattern, count, &options)?;
-        found += names(&page).count() as u64;
+        found += count_names(&page);
         examined += count;
         pages.push(page);
         if cursor == b"0" || found >= wanted || examined >= effort {
             break;
         }
     }
-    let logical: Vec<_> =
-        pages.iter().flat_map(names).filter_map(|name| prefix.strip(Stored(name))).collect();
+    let mut logical = Vec::with_capacity(found as usize);
+    for page in &pages {
+        logical.extend(names(page).filter_map(|name| prefix.strip(Stored(name))));
+    }
     ctx.begin_array(2);
     ctx.reply_bulk(&cursor);
     ctx.begin_array(logical.len());

@@ -55,6 +55,10 @@ pub(super) fn names<'r>(reply: &'r Reply) -> impl Iterator<Item = &'r [u8]> {
     reply.get().item(1).into_iter().flat_map(|list| list.items()).map(|name| name.bytes())
 }
 
+pub(super) fn count_names(reply: &Reply) -> u64 {
+    reply.get().item(1).map_or(0, |list| list.count()) as u64
+}
+
 /// Keys of one database, valid until the next `await`. A key may come twice.
 pub struct Batch {
     pub db: i32,
@@ -145,9 +149,7 @@ impl Scan {
         }
         let progress = &self.job.progress;
         progress.scanned.update(|scanned| scanned + STEP);
-        progress
-            .matched
-            .update(|matched| matched + reply.get().item(1).map_or(0, |list| list.count()) as u64);
+        progress.matched.update(|matched| matched + count_names(&reply));
         Ok(Some(Batch { db, reply }))
     }
 }
