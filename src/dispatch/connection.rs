@@ -104,8 +104,8 @@ impl Visit {
         } else if in_place && !guard::applies(spec, space) {
             space.spend_command().map(|()| None)
         } else if self.may_be_queued && self.session.in_transaction() {
-            transaction::queue(command, &plan.keys, &self.call, &self.session)?;
-            Ok(Some(Origin::Transaction))
+            let in_place = transaction::queue(command, &plan.keys, in_place, &self.call, &self.session)?;
+            Ok((!in_place).then_some(Origin::Transaction))
         } else if in_place {
             self.pass_guard(command, |command, db, wants_state| {
                 Write::inspect(command, &plan.keys, &self.call, db, wants_state)

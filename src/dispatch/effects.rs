@@ -46,6 +46,7 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         (Some(Effect::Select), Some(session)) => transaction::select(session, command.at(1)),
         (Some(Effect::ConfigSet), Some(session)) => check_config(command, session)?,
         (None, Some(session)) if matches!(spec.rule.kind, Kind::Subscribe | Kind::Unsubscribe) => {
+            session.has_subscribed.set(true);
             note_patterns(command, spec, session)
         }
         _ => {}

@@ -23,6 +23,7 @@ pub struct Session {
     database: Cell<Option<i32>>,
     /// A command of the client has been run, so it is not one that has yet to log in as `default`.
     pub has_run: Cell<bool>,
+    pub has_subscribed: Cell<bool>,
     /// Set from `MULTI` on. The server may have rejected that.
     pub transaction: RefCell<Option<Transaction>>,
     /// For the command on its way to the relay, or those of a transaction, in order.
@@ -86,6 +87,7 @@ impl Session {
             epoch: Cell::new(None),
             database: Cell::new(info.as_ref().map(|info| info.database)),
             has_run: Cell::new(false),
+            has_subscribed: Cell::new(false),
             transaction: RefCell::new(
                 info.filter(|info| info.in_transaction).map(|_| Transaction::new(false)),
             ),
@@ -137,7 +139,7 @@ impl Session {
         })
     }
 
-    /// Whether a command would be queued. Asks the server once for each `MULTI`.
+    /// Whether a command would be queued. Asks the server at most once for each `MULTI`.
     #[inline(always)]
     pub fn in_transaction(&self) -> bool {
         let mut transaction = self.transaction.borrow_mut();

@@ -7,34 +7,27 @@ use foldhash::HashMap;
 
 use super::confine::Call;
 use super::filter::NOT_IN_TRANSACTION;
-use super::guard::{self, Write};
+use super::guard::{self, Claim, Write};
 use super::session::Session;
 use super::space::Space;
 use super::{answers, catalogue};
 use crate::error::{Error, Result};
 use crate::host::{Intercepted, Str};
-use crate::rewrite::{Args, Effect, Growth, Keys, Kind, Spec, parse_integer};
-use crate::usage::Need;
+use crate::rewrite::{Effect, Growth, Keys, Kind, Spec, parse_integer};
 
 #[derive(Default)]
 pub struct Transaction {
-    /// The server has said that the client is in one.
+    /// The server is known to have accepted the `MULTI`.
     pub confirmed: bool,
     began_confined: bool,
     login_queued: bool,
+    select_queued: bool,
     /// Where commands queued from now on will run, after a `SELECT`.
     database: Option<i32>,
+    /// Nearly every transaction stays in one namespace.
+    first_claim: Option<Claim>,
     /// By the address of the space.
-    claims: HashMap<usize, Claim>,
-}
-
-/// What the queued commands need in one namespace.
-struct Claim {
-    space: Rc<Space>,
-    writes: bool,
-    need: Need,
-    /// The bytes claimed for each key, by its database and name.
-    keys: HashMap<(i32, Vec<u8>), u64>,
+    more_claims: HashMap<usize, Claim>,
 }
 
 impl Transaction {
@@ -43,42 +36,28 @@ impl Transaction {
     }
 
     fn claim(&mut self, space: &Rc<Space>) -> &mut Claim {
-        let new_claim =
-            || Claim { space: space.clone(), writes: false, need: Need::default(), keys: HashMap::default() };
-        self.claims.entry(Rc::as_ptr(space).addr()).or_insert_with(new_claim)
-    }
-}
-
-impl Claim {
-    fn add(&mut self, write: &Write, args: &impl Args, spec: &Spec) {
-        self.writes = true;
-        self.need.grows |= write.need.grows;
-        let mut bytes = write.need.bytes;
-        for target in write.targets().iter().filter(|_| write.need.grows || write.need.new_keys > 0) {
-            let claimed = self.keys.entry((target.db, args.at(target.index).to_vec())).or_insert_with(|| {
-                self.need.new_keys += u64::from(target.is_created);
-                0
-            });
-            // Setting a string twice, or two of its bits, takes no more room than the larger of them.
-            let added =
-                if spec.rule.growth == Growth::Arguments { bytes } else { bytes.saturating_sub(*claimed) };
-            *claimed += added;
-            self.need.bytes += added;
-            bytes = 0;
+        let new_claim = || Claim::new(space.clone());
+        let first = self.first_claim.get_or_insert_with(new_claim);
+        if Rc::ptr_eq(&first.space, space) {
+            first
+        } else {
+            self.more_claims.entry(Rc::as_ptr(space).addr()).or_insert_with(new_claim)
         }
     }
 
-    fn admit(&self) -> Result<()> {
-        self.space.check_open()?;
-        if self.writes { guard::admit(&self.space, self.need, self.need.bytes, true) } else { Ok(()) }
+    fn claims(&self) -> impl Iterator<Item = &Claim> {
+        self.first_claim.iter().chain(self.more_claims.values())
     }
 }
 
 pub fn begin(session: &Session) {
     // An earlier `MULTI` may have been rejected.
     if !session.in_transaction() {
+        let login = session.login();
+        // The registry's ACL allows it, so only a subscription could stand in its way.
+        let confirmed = login.registered && !session.has_subscribed.get();
         session.tickets.borrow_mut().clear();
-        session.transaction.replace(Some(Transaction::new(session.login().confined)));
+        session.transaction.replace(Some(Transaction { confirmed, ..Transaction::new(login.confined) }));
     }
 }
 
@@ -90,6 +69,7 @@ pub fn discard(session: &Session) {
 pub fn select(session: &Session, number: &[u8]) {
     session.doubt_database();
     if let Some(open) = &mut *session.transaction.borrow_mut() {
+        open.select_queued = true;
         open.database = parse_integer(number).and_then(|number| number.try_into().ok());
     }
 }
@@ -126,25 +106,45 @@ pub fn enter(session: &Session, space: &Rc<Space>) -> bool {
     true
 }
 
-/// Judges a command that the server is about to queue for the relay.
-pub fn queue(command: &Intercepted, keys: &Keys, call: &Call, session: &Session) -> Result<()> {
+/// Judges a command that the server is about to queue. Takes whether its plan is to run in place,
+/// and returns whether it still can.
+pub fn queue(
+    command: &Intercepted,
+    keys: &Keys,
+    in_place: bool,
+    call: &Call,
+    session: &Session,
+) -> Result<bool> {
     let Call { spec, space, login, .. } = call;
+    let (select_queued, selected) = session
+        .transaction
+        .borrow()
+        .as_ref()
+        .map_or((false, None), |open| (open.select_queued, open.database));
+    // A TTL must be there for the next command to see. A `SELECT` may fail, which would leave a write
+    // booked to the wrong database. And a relayed command may measure the booked keys before they are written.
+    let in_place = in_place
+        && space.ttl_policy().is_none()
+        && spec.rule.growth != Growth::Opaque
+        && !select_queued
+        && session.tickets.borrow().is_empty();
     match spec.rule.kind {
         Kind::Answer(answer) if answers::needs_all_slots(answer) => return Err(NOT_IN_TRANSACTION),
         Kind::Answer(_) => {}
+        _ if in_place => {}
         // The server checks the relay's name now, and the relay would check X only at `EXEC`.
         _ => login.check_command(spec, catalogue::current().native_name(spec).arg(), command)?,
     }
     space.spend_command()?;
-    if !guard::applies(spec, space) {
-        return Ok(());
+    if guard::applies(spec, space) {
+        let write =
+            Write::inspect(command, keys, call, selected.unwrap_or_else(|| session.database()), true)?;
+        let mut transaction = session.transaction.borrow_mut();
+        let claim = transaction.as_mut().expect("the caller has checked").claim(space);
+        claim.add(&write, command, in_place);
+        claim.admit()?;
     }
-    let selected = session.transaction.borrow().as_ref().and_then(|open| open.database);
-    let write = Write::inspect(command, keys, call, selected.unwrap_or_else(|| session.database()), true)?;
-    let mut transaction = session.transaction.borrow_mut();
-    let claim = transaction.as_mut().expect("the caller has checked").claim(space);
-    claim.add(&write, command, spec);
-    claim.admit()
+    Ok(in_place)
 }
 
 pub fn exec(command: &mut Intercepted, session: &Session) {
@@ -152,12 +152,14 @@ pub fn exec(command: &mut Intercepted, session: &Session) {
     if open.login_queued {
         session.doubt_login();
     }
-    if open.database.is_some() {
+    if open.select_queued {
         session.doubt_database();
     }
     let newly_confined = session.login().confined != open.began_confined;
-    if newly_confined || open.claims.values().any(|claim| claim.admit().is_err()) {
+    if newly_confined || open.claims().any(|claim| claim.admit().is_err()) {
         // The one way to have the server discard a transaction now: an `EXEC` that it rejects.
         command.insert(1, Str::new(b"refused"));
+    } else {
+        open.claims().for_each(Claim::charge);
     }
 }

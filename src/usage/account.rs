@@ -196,7 +196,9 @@ impl Account {
     pub fn settle(&self) {
         let Some(dirty) = self.gauge.borrow_mut().as_mut().map(|gauge| gauge.take_dirty()) else { return };
         for (id, key) in dirty {
-            let size = Ctx::on_database(id.0).and_then(|ctx| survey::measure(ctx, key.arg()));
+            // A queue's key is mostly gone by now, which a look tells in a tenth of the time.
+            let size = Ctx::on_database(id.0)
+                .and_then(|ctx| ctx.peek(key.arg()).map_or(Some(0), |_| survey::measure(ctx, key.arg())));
             if let (Some(size), Some(gauge)) = (size, &mut *self.gauge.borrow_mut()) {
                 gauge.record(id, size);
             }

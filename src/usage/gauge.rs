@@ -91,8 +91,7 @@ impl Gauge {
                 return;
             }
             // One element can make a table double, or a packed list give way to a table.
-            leap =
-                if touch.change == Change::Alters { (3 * sampled.size).min(64 * self.threshold) } else { 0 };
+            leap = if touch.builds_on_key() { (3 * sampled.size).min(64 * self.threshold) } else { 0 };
         } else if !touch.could_pass(bar(self.threshold, id), name_len, &mut self.random, before) {
             return;
         }

@@ -19,6 +19,8 @@ const PACKED_BYTES: u64 = 64;
 pub enum Change {
     Replaces,
     Alters,
+    /// More than one write, of which one may have removed the key.
+    Several,
     /// No telling what the key holds now.
     Unknown,
 }
@@ -35,6 +37,21 @@ pub struct Touch {
 impl Touch {
     pub const UNKNOWN: Self =
         Self { change: Change::Unknown, payload: 0, arguments: 0, footprint: Footprint::STRING };
+
+    /// This write and a later one to the same key, as one.
+    pub fn and(self, later: Self) -> Self {
+        let is_unknown = self.change == Change::Unknown || later.change == Change::Unknown;
+        Self {
+            change: if is_unknown { Change::Unknown } else { Change::Several },
+            payload: self.payload + later.payload,
+            arguments: self.arguments + later.arguments,
+            footprint: Footprint {
+                base: self.footprint.base.max(later.footprint.base),
+                has_elements: self.footprint.has_elements || later.footprint.has_elements,
+                packs: [self, later].iter().all(|touch| touch.footprint.packs || touch.payload == 0),
+            },
+        }
+    }
 
     /// A bound on what it adds to a key that exists. The allocator rounds up by a quarter at most.
     #[inline]
@@ -55,6 +72,11 @@ impl Touch {
         self.base(name_len) + self.added(false)
     }
 
+    #[inline]
+    pub(super) fn builds_on_key(self) -> bool {
+        matches!(self.change, Change::Alters | Change::Several)
+    }
+
     /// Whether a key that was below its bar should be measured. `before` looks at the key.
     #[inline(always)]
     pub(super) fn could_pass(
@@ -64,7 +86,7 @@ impl Touch {
         random: &mut fastrand::Rng,
         before: impl FnOnce() -> Option<KeyState>,
     ) -> bool {
-        if self.change != Change::Alters {
+        if !self.builds_on_key() {
             return self.change == Change::Unknown || self.at_most(name_len) > bar;
         }
         // A key that creeps up is looked at about each time that it could have grown by a 24th of its bar.
@@ -85,7 +107,7 @@ impl Touch {
     pub(super) fn likeness(self, before: impl FnOnce() -> Option<KeyState>) -> Option<(u64, u64)> {
         let ignored_bits = self.payload.checked_ilog2()?.saturating_sub(4);
         let len = match self.change {
-            Change::Unknown => return None,
+            Change::Unknown | Change::Several => return None,
             Change::Replaces => u64::MAX,
             Change::Alters => before()?.len,
         };

@@ -43,6 +43,28 @@ GROWTH = {
 }
 
 
+def in_transactions(write, first=None):
+    """Fifty commands each, MULTI and EXEC included."""
+    ends = {0: lambda n: "MULTI", 1: first or write, 49: lambda n: "EXEC"}
+    return lambda n: ends.get(n % 50, write)(n)
+
+
+def fill_hash(n):
+    return f"HSET h{n // 50} f{n} {'x' * 12}"
+
+
+if VERSION >= (7, 2):
+    GROWTH |= {
+        "transactions of strings": in_transactions(GROWTH["small strings"]),
+        "transactions that fill a hash": in_transactions(fill_hash),
+        "transactions that fill a list anew": in_transactions(
+            lambda n: f"RPUSH l{n // 150} {'x' * 100}", lambda n: f"DEL l{n // 150}"
+        ),
+        "transactions with a script": in_transactions(fill_hash, GROWTH["scripts"]),
+        "transactions with a SELECT that fails": in_transactions(fill_hash, lambda n: "SELECT 99"),
+    }
+
+
 @pytest.mark.parametrize("growth", GROWTH)
 def test_a_tenant_is_stopped_within_a_tenth_of_its_memory_quota(server, root, growth):
     a = tenant(server, "a", "MAXMEMORY", QUOTA)
@@ -125,6 +147,24 @@ def test_transactions_cannot_pass_the_key_quota_together(server):
     assert first("EXEC") == ["OK"] * 3 and second.error("EXEC").startswith("EXECABORT")
     assert str(first.pipeline(["MULTI", "SET c 1", "SET d 1", "EXEC"])[-1]).startswith("EXECABORT")
     assert first("DBSIZE") == 2
+
+
+@pytest.mark.since(7, 2)
+def test_a_transaction_under_a_quota_needs_no_relay(server, root):
+    a = tenant(server, "a", "MAXMEMORY", "1mb", "MAXKEYS", 9)
+    before = root.info("ns")["ns_commands_relayed"]
+    assert a.pipeline(["MULTI", "HSET h f v", "EXPIRE h 9", "MSET k 1 l 2", "EXEC"])[-1] == [1, 1, "OK"]
+    assert root.info("ns")["ns_commands_relayed"] == before
+
+
+@pytest.mark.since(7, 2)
+def test_a_multi_that_the_server_rejects_begins_no_transaction(server):
+    a = tenant(server, "a", "MAXKEYS", 1)
+    a("SUBSCRIBE a:news")
+    assert "only (P|S)SUBSCRIBE" in a.error("MULTI")
+    a("UNSUBSCRIBE")
+    assert a.pipeline(["SET k v", "DEL k", "SET l v"]) == ["OK", 1, "OK"]
+    assert a.error("SET m v").startswith("OOM")
 
 
 def test_the_shadow_has_the_same_limits_counted_apart(server, root):

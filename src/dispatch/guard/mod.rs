@@ -3,11 +3,13 @@
 //! Most can be judged from one look at their key, and then run in place. The others go through the
 //! relay, which looks again afterwards.
 
+mod claim;
 mod in_place;
 mod write;
 
 use std::cell::Cell;
 
+pub use claim::Claim;
 pub use in_place::{Edit, edit_for, try_in_place};
 pub use write::{Targets, Write};
 

@@ -90,7 +90,7 @@ impl Sight {
 }
 
 #[inline(always)]
-fn look(db: i32, key: Arg) -> Option<KeyState> {
+pub fn look(db: i32, key: Arg) -> Option<KeyState> {
     Ctx::on_database(db)?.peek(key)
 }
 
@@ -229,37 +229,49 @@ impl<'a, T: Targets> Write<'a, T> {
     /// Books the write. The keys are measured later, if at all.
     #[inline(always)]
     pub fn charge(&self, args: &(impl Argv + ?Sized)) {
-        let (space, rule) = (&self.call.space, &self.call.spec.rule);
+        let space = &self.call.space;
+        if space.shadow {
+            shadow::charge(self.whole(args).at_most(0));
+        }
+        for target in self.targets() {
+            let (key, name) = (args.string(target.index), args.at(target.index));
+            let touch = self.touch(args, target, name);
+            let before = || if self.sight.blind { look(target.db, key) } else { target.state };
+            space.for_each_account(
+                #[inline(always)]
+                |account| account.touch(target.db, (key, name), touch, before),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn whole(&self, args: &(impl Argv + ?Sized)) -> Touch {
+        let rule = &self.call.spec.rule;
         let change = match rule.growth {
             Growth::From(_) | Growth::Opaque => Change::Unknown,
             Growth::Replacement => Change::Replaces,
             _ => Change::Alters,
         };
-        let whole = Touch {
+        Touch {
             change,
             payload: self.need.bytes,
             arguments: args.count() as u64 - 2,
             footprint: rule.footprint,
+        }
+    }
+
+    /// What the write does to one of its keys.
+    #[inline(always)]
+    pub fn touch(&self, args: &(impl Argv + ?Sized), target: &Target, name: &[u8]) -> Touch {
+        let (whole, demand) = (self.whole(args), self.sight.demand);
+        let payload = match whole.change {
+            // Of the pairs of an `MSET`, only this key's own. One with a key too many is charged too.
+            Change::Replaces if self.targets().len() > 1 => {
+                args.at((target.index + 1).min(args.count() - 1)).len() as u64
+            }
+            _ if demand.extent > 0 => 1 + 2 * self.need.bytes,
+            _ => demand.payload.saturating_sub(name.len() as u64).max(self.need.grows.into()),
         };
-        if space.shadow {
-            shadow::charge(whole.at_most(0));
-        }
-        for target in self.targets() {
-            let key = args.string(target.index);
-            let (name, demand) = (args.at(target.index), self.sight.demand);
-            let payload = match change {
-                // Of the pairs of an `MSET`, only this key's own. One with a key too many is charged too.
-                Change::Replaces if self.targets().len() > 1 => {
-                    args.at((target.index + 1).min(args.count() - 1)).len() as u64
-                }
-                _ if demand.extent > 0 => 1 + 2 * self.need.bytes,
-                _ => demand.payload.saturating_sub(name.len() as u64).max(self.need.grows.into()),
-            };
-            let before = || if self.sight.blind { look(target.db, key) } else { target.state };
-            space.for_each_account(
-                #[inline(always)]
-                |account| account.touch(target.db, (key, name), Touch { payload, ..whole }, before),
-            );
-        }
+        Touch { payload, ..whole }
     }
 }
