@@ -96,15 +96,34 @@ pub fn relays_by_name(spec: &Spec) -> bool {
     spec.has_twin() || matches!(spec.rule.kind, Kind::Answer(answer) if answer.is_own())
 }
 
+/// What the server must know of a command that comes to the relay under another name.
+pub struct Class {
+    /// Of the subcommand of `NS.RELAY`.
+    pub name: &'static str,
+    pub stand_in: &'static str,
+    pub flags: &'static str,
+    pub categories: &'static str,
+}
+
+pub static CLASSES: [Class; 3] = [
+    Class { name: "read", stand_in: "ns.call-read", flags: "readonly", categories: "read slow" },
+    Class { name: "change", stand_in: "ns.call-change", flags: "write", categories: "write slow" },
+    Class { name: "write", stand_in: "ns.call-write", flags: "write deny-oom", categories: "write slow" },
+];
+
+impl Class {
+    pub fn of(spec: &Spec) -> &'static Self {
+        &CLASSES[if spec.flags.contains(Flags::DENYOOM) { 2 } else { spec.may_replicate().into() }]
+    }
+}
+
 /// The subcommand of `NS.RELAY` that has the flags and the categories for this command.
 pub fn relay_class(spec: &Spec) -> &'static str {
     match spec.rule.kind {
         Kind::Answer(
             Answer::Info | Answer::ClientList | Answer::ConfigGet | Answer::WhoAmI | Answer::Usage,
         ) => "answer",
-        _ if spec.flags.contains(Flags::DENYOOM) => "write",
-        _ if spec.may_replicate() => "change",
-        _ => "read",
+        _ => Class::of(spec).name,
     }
 }
 

@@ -6,18 +6,11 @@
 
 use std::cell::Cell;
 
-use super::confine::Call;
+use super::confine::{CLASSES, Call, Class};
 use super::unresolved::Asked;
 use crate::error::Error;
 use crate::host::{Arg, Global, Intercepted, Str};
-use crate::rewrite::{Flags, Spec};
-
-/// Commands without keys that stand in for any other: name, flags and categories.
-pub const STAND_INS: [[&str; 3]; 3] = [
-    ["ns.call-read", "readonly", "read slow"],
-    ["ns.call-change", "write", "write slow"],
-    ["ns.call-write", "write deny-oom", "write slow"],
-];
+use crate::rewrite::Spec;
 
 pub enum Pending {
     /// From a script in a namespace, with stored keys.
@@ -30,11 +23,9 @@ pub enum Pending {
 
 static SLOT: Global<Cell<Option<(Str, Pending)>>> = Global::new();
 
+/// The name of a command without keys that stands in for this one.
 pub fn stand_in(spec: Option<&Spec>) -> Str {
-    let class = spec.map_or(0, |spec| {
-        usize::from(spec.may_replicate()) + usize::from(spec.flags.contains(Flags::DENYOOM))
-    });
-    Str::new(STAND_INS[class][0].as_bytes())
+    Str::new(spec.map_or(&CLASSES[0], Class::of).stand_in.as_bytes())
 }
 
 /// `name` must be a string of its own, as the relay will know the command by its identity.

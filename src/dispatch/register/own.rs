@@ -2,8 +2,8 @@
 
 use super::admin;
 use super::usage_line::{help_lines, metadata};
+use crate::dispatch::confine::{CLASSES, Class};
 use crate::dispatch::cross_database::CrossDatabase;
-use crate::dispatch::pending::STAND_INS;
 use crate::dispatch::refusal::Refusal;
 use crate::dispatch::relay::Relay;
 use crate::error::Result;
@@ -62,16 +62,19 @@ pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
     let container =
         ctx.create_container("ns.relay", &metadata(1, "subcommand [argument ...]", summary, "", "slow"))?;
     let command = "command [argument ...]";
-    for (class, flags, categories) in [
-        ("read", "readonly", "read slow"),
-        ("change", "write", "write slow"),
-        ("write", "write deny-oom", "write slow"),
-    ] {
+    for Class { name, stand_in, flags, categories } in &CLASSES {
         ctx.create_subcommand::<Relay>(
             &container,
-            class,
+            name,
             &asking_for_keys(internal(command, flags, categories)),
         )?;
+        if host::knows_callers() {
+            let flags = format!("{flags} no-monitor no-slowlog");
+            ctx.create_command::<Relay>(
+                stand_in,
+                &metadata(1, "[argument ...]", summary, &flags, categories),
+            )?;
+        }
     }
     ctx.create_subcommand::<Relay>(&container, "answer", &internal(command, ANYTIME, "connection slow"))?;
     let unseen = format!("{ANYTIME} fast no-monitor no-slowlog");
@@ -82,10 +85,6 @@ pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
     )?;
     let cross = asking_for_keys(internal(command, "write", "keyspace write slow"));
     ctx.create_subcommand::<CrossDatabase>(&container, "cross", &cross)?;
-    for [name, flags, categories] in STAND_INS.into_iter().filter(|_| host::knows_callers()) {
-        let flags = format!("{flags} no-monitor no-slowlog");
-        ctx.create_command::<Relay>(name, &metadata(1, "[argument ...]", summary, &flags, categories))?;
-    }
     ctx.create_subcommand::<Refusal>(&container, "deny", &internal("error", &unseen, "connection fast"))?;
     ctx.create_subcommand::<Sync>(&container, "sync", &internal("message", &unseen, "connection fast"))
 }

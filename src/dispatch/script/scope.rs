@@ -102,7 +102,7 @@ pub fn intercept(command: &mut Intercepted) -> bool {
         // Another module may call a command as the server evicts keys, just before the script starts.
         let may_be_ahead = scope.fake_client.get().is_none()
             && entry.is_some_and(|entry| entry.inert)
-            && command.client_id().and_then(session::find).is_none();
+            && command.client_id().and_then(session::of).is_none();
         if !may_be_ahead {
             close();
         }
