@@ -78,6 +78,8 @@ endif
 lint:
 	@$(SETUP) build
 	for crate in . bench/load fuzz; do cargo fmt --check --manifest-path $$crate/Cargo.toml; done
+	@$(SETUP) program clang-format clang-format
+	clang-format --dry-run --Werror bench/*.c tests/harness/*.c
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path bench/load/Cargo.toml --target-dir $(TARGET) -- -D warnings
 	RUSTFLAGS="--cfg fuzzing" cargo clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings

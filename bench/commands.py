@@ -11,7 +11,9 @@ from driver import Contender, Result, interleaved, print_table, run, shuffled
 from harness import VERSION
 from workloads import CORE, MORE, RELAYED, SCRIPTS, Workload, random_mix
 
-PEERS = ["Lua", "twemproxy", "Kvrocks"]
+EMPTY_FILTER, BARE_PREFIX = "empty filter", "bare prefix"
+# They take only commands that have one key, first.
+SIMPLE_ONLY = ["Lua", "twemproxy", "Kvrocks", BARE_PREFIX]
 WITH_EXPIRE = "stock + EXPIRE"
 CONTROL = "stock again"
 
@@ -21,7 +23,7 @@ Table = dict[str, dict[str, Result]]
 def takes(contender: Contender, workload: Workload) -> bool:
     if contender.name == WITH_EXPIRE:
         return workload.is_write
-    return workload.simple or contender.name not in PEERS
+    return workload.simple or contender.name not in SIMPLE_ONLY
 
 
 def measure(
@@ -67,6 +69,7 @@ def run_field(full: bool, only: list[str], rounds: int) -> dict[int, Table]:
         starters: list[Callable[[], Contender]] = [
             field.stock,
             lambda: field.stock(CONTROL),
+            *([lambda: field.floor(EMPTY_FILTER), lambda: field.floor(BARE_PREFIX, "acme:")] if full else []),
             field.ordinary,
             *([lambda: field.tenant("plain")] if VERSION >= (7, 2) else []),
             lambda: field.tenant("NS.X"),

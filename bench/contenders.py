@@ -62,6 +62,12 @@ class Field:
         server.user("app", "+@all ~acme:*")
         return on(server, name, translate or each(prefixed), "app", "password")
 
+    def floor(self, name: str, *prefix: str) -> Contender:
+        """A stock server with the simplest of filters, which adds the prefix if it is given one."""
+        contender = self.stock(name, each(list) if prefix else None)
+        self.servers[name].load_c_module(Path(__file__).with_name("floor.c"), *prefix)
+        return contender
+
     def ordinary(self) -> Contender:
         """The stock contender's traffic, beside a registered tenant."""
         server = self.server("ordinary")

@@ -129,6 +129,12 @@ class Server:
         self.root("ACL", "SETUSER", name, "reset", "on", ">password", *rules.split())
         return self.connect(name, "password")
 
+    def load_c_module(self, source: Path, *arguments: str) -> None:
+        library = str(self.dir / f"{source.stem}.so")
+        flags = ["-O2", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror"]
+        subprocess.run(["cc", *flags, "-o", library, source], check=True)
+        self.root("MODULE", "LOAD", library, *arguments)
+
     def create_tenant(self, name: str, *options: str | int) -> str:
         """Registers a tenant, and returns its secret."""
         return str(self.root.map("NS.TENANT", "CREATE", name, *options)["app_secret"])

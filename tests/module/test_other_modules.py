@@ -1,6 +1,5 @@
 """What other modules may do between the filter and a command."""
 
-import subprocess
 import time
 from pathlib import Path
 
@@ -9,21 +8,13 @@ import pytest
 import harness
 from harness.ways import shadow_login, tenant
 
-
-@pytest.fixture(scope="module")
-def neighbour(tmp_path_factory):
-    library = tmp_path_factory.mktemp("neighbour") / "neighbour.so"
-    source = Path(harness.__file__).with_name("neighbour.c")
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o", library, source], check=True
-    )
-    return library
+NEIGHBOUR = Path(harness.__file__).with_name("neighbour.c")
 
 
 @pytest.fixture
-def server(start, neighbour):
+def server(start):
     server = start("hz 100")
-    server.root("MODULE", "LOAD", str(neighbour))
+    server.load_c_module(NEIGHBOUR)
     return server
 
 
@@ -63,10 +54,10 @@ def test_shadow_writes_that_are_put_off_by_a_yield_get_their_ttls(server, root):
 
 
 @pytest.mark.parametrize("first", ["return 1", "return redis.call('GET', 'k')"])
-def test_another_module_s_script_does_not_run_in_the_last_script_s_namespace(start, neighbour, first):
+def test_another_module_s_script_does_not_run_in_the_last_script_s_namespace(start, first):
     server = start("hz 1")
     root, a = server.root, tenant(server, "a")
-    root("MODULE", "LOAD", str(neighbour))
+    server.load_c_module(NEIGHBOUR)
     root("NEIGHBOUR.LATER", 100, "return redis.call('SET', 'k', 'v')")
     a("EVAL", first, 0)
     time.sleep(0.3)

@@ -203,15 +203,14 @@ def test_scripts_that_a_pause_has_put_off_keep_their_own_namespaces(server, root
     assert sorted(root("KEYS *")) == ["1", "b:2"]
 
 
+FOR_A_SECOND = """local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
+local stop = now() + 1 while now() < stop do """
+
+
 def test_a_script_sent_during_another_s_slow_script_does_not_take_over_its_calls(server, root):
     a, slow = tenant(server, "a"), server.connect()
     root("CONFIG SET busy-reply-threshold 5")
-    slow.send(
-        "EVAL",
-        """local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
-        local stop = now() + 0.5 while now() < stop do end return redis.call('SET', 'k', 'v')""",
-        0,
-    )
+    slow.send("EVAL", FOR_A_SECOND + "end return redis.call('SET', 'k', 'v')", 0)
     wait_until(lambda: root.pipeline(["PING"]) != ["PONG"])
     assert a.error(*put("k")).startswith("BUSY")
     assert slow.read() == "OK" and root("KEYS *") == ["k"]
@@ -220,12 +219,7 @@ def test_a_script_sent_during_another_s_slow_script_does_not_take_over_its_calls
 def test_a_script_keeps_its_namespace_while_others_are_served(server, way, a, root):
     b = tenant(server, "b")
     root("CONFIG SET busy-reply-threshold 5")
-    a.send(
-        "EVAL",
-        """local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
-        local stop, n = now() + 0.4, 0 while now() < stop do n = n + 1 redis.call('INCR', 'n') end return n""",
-        0,
-    )
+    a.send("EVAL", "local n = 0 " + FOR_A_SECOND + "n = n + 1 redis.call('INCR', 'n') end return n", 0)
     while a.is_silent(0.001):
         b.pipeline([["EVAL_RO", "return redis.call('GET', 'n')", 0], "GET n"]), root.pipeline(["GET n"])
     assert str(a.read()) == root("GET", way.prefix("a") + "n") and root("DBSIZE") == 1
