@@ -13,7 +13,6 @@ pub struct Demand {
     pub extent: u64,
 }
 
-/// Takes a command with at least one argument.
 #[inline(always)]
 pub fn demand(spec: &Spec, args: &(impl Args + ?Sized)) -> Demand {
     let number = |text: &[u8]| parse_integer(text).and_then(|number| u64::try_from(number).ok()).unwrap_or(0);
@@ -37,7 +36,7 @@ pub fn demand(spec: &Spec, args: &(impl Args + ?Sized)) -> Demand {
     };
     // The cap keeps later sums from overflowing, and is far past what any server holds.
     Demand {
-        payload: (2..args.count()).fold(args.at(1).len(), |sum, at| sum + args.at(at).len()) as u64,
+        payload: (1..args.count()).map(|at| args.at(at).len() as u64).sum(),
         extent: extent.min(1 << 48),
     }
 }

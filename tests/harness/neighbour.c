@@ -29,6 +29,12 @@ static int yield(void *ctx, void **argv, int argc) {
   return ReplyWithSimpleString(ctx, "OK");
 }
 
+// NEIGHBOUR.WRITE <key>: changes nothing, and checks its arguments itself, as modules tend to.
+static int write_key(void *ctx, void **argv, int argc) {
+  (void)argv;
+  return ReplyWithSimpleString(ctx, argc == 2 ? "OK" : "USAGE");
+}
+
 static void run_script(void *ctx, void *source) {
   FreeCallReply(Call(ctx, "EVAL", "E!sc", source, "0"));
   FreeString(NULL, source);
@@ -49,5 +55,6 @@ int RedisModule_OnLoad(void *ctx) {
          IMPORT(CreateTimer) || IMPORT(Call) || IMPORT(FreeCallReply) ||
          (SetModuleAttribs(ctx, "neighbour", 1, 1), 0) ||
          CreateCommand(ctx, "neighbour.yield", yield, "", 0, 0, 0) ||
+         CreateCommand(ctx, "neighbour.write", write_key, "write deny-oom", 1, 1, 1) ||
          CreateCommand(ctx, "neighbour.later", later, "", 0, 0, 0);
 }

@@ -62,3 +62,8 @@ def test_another_module_s_script_does_not_run_in_the_last_script_s_namespace(sta
     a("EVAL", first, 0)
     time.sleep(0.3)
     assert root("KEYS *") == ["k"]
+
+
+def test_a_write_that_lacks_its_key_gets_its_own_module_s_reply(server, root):
+    root("CONFIG SET ns.module-commands neighbour.write")
+    assert [root("NS.SHADOW NEIGHBOUR.WRITE"), root("NS.SHADOW NEIGHBOUR.WRITE k")] == ["USAGE", "OK"]

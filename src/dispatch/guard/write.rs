@@ -255,7 +255,7 @@ impl<'a, T: Targets> Write<'a, T> {
         Touch {
             change,
             payload: self.need.bytes,
-            arguments: args.count() as u64 - 2,
+            arguments: args.count().saturating_sub(2) as u64,
             footprint: rule.footprint,
         }
     }
