@@ -14,7 +14,7 @@ pub struct Commands {
     /// No other module is loaded.
     pub alone: bool,
     /// By `Spec::word_id`: the native name for `argv[0]`, and the name of the twin.
-    names: Vec<(SharedStr, Box<[u8]>)>,
+    names: Vec<(SharedStr, SharedStr)>,
 }
 
 impl Commands {
@@ -23,10 +23,10 @@ impl Commands {
         self.names[spec.word_id].0.share()
     }
 
-    /// `ns.<word>`, as a string of its own.
+    /// `ns.<word>`.
     #[inline]
     pub fn twin_name(&self, spec: &Spec) -> host::Str {
-        host::Str::new(&self.names[spec.word_id].1)
+        self.names[spec.word_id].1.share()
     }
 }
 
@@ -52,7 +52,7 @@ pub fn load() -> Result<&'static Commands> {
     let catalogue = Catalogue::new(reply.get().items().filter_map(read_command).collect());
     let names = catalogue.commands().iter().map(|spec| {
         let twin = format!("ns.{}", spec.name.strip_prefix("ns.").unwrap_or(&spec.name));
-        (SharedStr::new(spec.word.as_bytes()), twin.into_bytes().into())
+        (SharedStr::new(spec.word.as_bytes()), SharedStr::new(twin.as_bytes()))
     });
     let modules = Ctx::background().call(c"MODULE", &[b"LIST"]);
     let is_ours = |module: ReplyRef| module.field("name").is_some_and(|name| name.bytes() == b"ns");

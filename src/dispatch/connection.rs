@@ -55,9 +55,7 @@ impl Visit {
     ) -> Result<bool> {
         self.call.spec = spec;
         let space = &*self.call.space;
-        let only_key = spec
-            .only_key
-            .filter(|_| spec.accepts(command.count()) && self.may_spend && !space.reads_through());
+        let only_key = spec.only_key(command.count()).filter(|_| self.may_spend && !space.reads_through());
         let relayed = match only_key.map(|usage| (usage, guard::applies(spec, space))) {
             Some((_, false)) => {
                 argv::add_prefix(command, [1], &space.prefix);
@@ -139,7 +137,10 @@ impl Visit {
         confine::name_relay(command, commands, self.call.spec);
         let queued = self.may_be_queued && self.session.in_transaction();
         let mut tickets = self.session.tickets.borrow_mut();
-        if !queued {
+        if queued {
+            // Each ticket needs a name of its own.
+            command.replace(0, Str::new(command.name().bytes()));
+        } else {
             tickets.clear();
         }
         tickets.push_back(Ticket::new(command.arg(0), Call { origin, ..self.call.clone() }));

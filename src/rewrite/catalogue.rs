@@ -139,12 +139,13 @@ fn classify(spec: &mut Spec, word_id: usize) {
         && rule.effect.is_none()
         && !rule.binds_connection
         && spec.subcommands.is_empty();
-    spec.only_key = match (rule, spec.key_specs.as_slice()) {
+    spec.first_key = match (rule, spec.key_specs.as_slice()) {
         (
             Rule { kind: Kind::Data, keys: KeyRule::Declared, reply: Shape::Nowhere, wait: None, .. },
-            &[KeySpec { find: Find::Range { index: 1, last: 0, .. }, usage }],
+            &[KeySpec { find: Find::Range { index: 1, last: last @ (0 | -1), .. }, usage }],
         ) if spec.is_routine && spec.arity.abs() > 1 && !matches!(rule.growth, Growth::From(_)) => {
-            Some(usage).filter(|usage| usage.is_written() || !spec.flags.contains(Flags::WRITE))
+            let most = if last == 0 { usize::MAX } else { 2 };
+            (usage.is_written() || !spec.flags.contains(Flags::WRITE)).then_some((usage, most))
         }
         _ => None,
     };

@@ -63,7 +63,10 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "setex" => replaces(Expiry::BeforeValue(1000)),
         "psetex" => replaces(Expiry::BeforeValue(1)),
         "getset" | "mset" | "msetex" => replaces(Expiry::Unknown),
-        "expire" | "pexpire" | "expireat" | "pexpireat" => expiry(Expiry::Expire),
+        "expire" => expiry(Expiry::Expire { unit: 1000, absolute: false }),
+        "pexpire" => expiry(Expiry::Expire { unit: 1, absolute: false }),
+        "expireat" => expiry(Expiry::Expire { unit: 1000, absolute: true }),
+        "pexpireat" => expiry(Expiry::Expire { unit: 1, absolute: true }),
         "persist" => expiry(Expiry::Persist),
         "append" | "decr" | "decrby" | "del" | "delex" | "delifeq" | "getdel" | "incr" | "incrby"
         | "incrbyfloat" | "setnx" | "unlink" => expiry(Expiry::Kept),

@@ -24,7 +24,7 @@ pub use growth::{Demand, demand};
 pub use keys::{Keys, find_keys, other_database};
 pub use plan::{Plan, View, Way, plan, refusal};
 pub use request::{Request, Route};
-pub use rule::{Answer, Effect, Expiry, Footprint, Growth, Kind, Shape, Sources};
+pub use rule::{Answer, Effect, Expiry, Footprint, Growth, KeyRule, Kind, Shape, Sources};
 pub use script::{always_ends_quickly, asks_the_acl};
 pub use spec::{Find, Flags, KeySpec, KeyUse, Spec};
 pub use ttl::{TtlEdit, TtlPolicy, ttl_edit};

@@ -112,8 +112,11 @@ pub enum Expiry {
     InOptions,
     /// `SETEX` and `PSETEX`, with the milliseconds in their unit.
     BeforeValue(i64),
-    /// `EXPIRE` and its kin.
-    Expire,
+    /// `EXPIRE` and its kin, likewise.
+    Expire {
+        unit: i64,
+        absolute: bool,
+    },
     Persist,
 }
 

@@ -93,8 +93,9 @@ pub struct Spec {
     pub rule: Rule,
     /// A built-in command on data, or a script. It changes nothing that the filter knows of its client.
     pub is_routine: bool,
-    /// Set for a routine command that runs in place, and has a key as its first argument and no other.
-    pub only_key: Option<KeyUse>,
+    /// Set for a routine command that runs in place, and has a key as its first argument: the key's
+    /// use, and the most arguments with which it has no other.
+    pub first_key: Option<(KeyUse, usize)>,
 }
 
 impl Spec {
@@ -108,6 +109,12 @@ impl Spec {
     pub fn accepts(&self, count: usize) -> bool {
         let needed = self.arity.unsigned_abs() as usize;
         count == needed || (self.arity < 0 && count > needed)
+    }
+
+    /// The use of the first argument, if the command runs in place and that is its one key.
+    #[inline(always)]
+    pub fn only_key(&self, count: usize) -> Option<KeyUse> {
+        self.first_key.filter(|&(_, most)| count <= most && self.accepts(count)).map(|(usage, _)| usage)
     }
 
     #[cold]

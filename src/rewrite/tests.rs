@@ -95,6 +95,7 @@ fn set_is_edited_to_obey_a_ttl_limit() {
     assert_eq!(edit("SET k v EXAT 16"), TtlEdit::Lower(4, 15));
     assert_eq!(edit("SETEX k 11 v"), TtlEdit::Lower(2, 10));
     assert_eq!(edit("SET k v KEEPTTL"), TtlEdit::Keeps);
+    assert_eq!([edit("EXPIRE k -1"), edit("EXPIRE k 11")], [TtlEdit::Obeys, TtlEdit::Lower(2, 10)]);
     assert_eq!(edit("EXPIRE k 5 NX"), TtlEdit::NxToLt);
     for line in [
         "SET k v EX 1 EX 99",

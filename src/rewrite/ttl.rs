@@ -56,9 +56,12 @@ pub fn ttl_edit(spec: &Spec, args: &(impl Args + ?Sized), policy: TtlPolicy, now
         Expiry::InOptions if args.count() == 3 => TtlEdit::AppendDeadline(now() + policy.default),
         Expiry::InOptions => set_options(args, policy, now()),
         Expiry::BeforeValue(unit) => clamp(args, 2, unit, false, policy, now()),
+        Expiry::Expire { unit, absolute } if args.count() == 3 => {
+            clamp(args, 2, unit, absolute, policy, now())
+        }
         // NX with another condition is an error, and must stay one.
-        Expiry::Expire if (3..args.count()).all(|at| is_word(args.at(at), "nx")) => TtlEdit::NxToLt,
-        Expiry::Expire | Expiry::Persist | Expiry::Unknown => TtlEdit::Unknown,
+        Expiry::Expire { .. } if (3..args.count()).all(|at| is_word(args.at(at), "nx")) => TtlEdit::NxToLt,
+        Expiry::Expire { .. } | Expiry::Persist | Expiry::Unknown => TtlEdit::Unknown,
     }
 }
 

@@ -79,8 +79,20 @@ def test_each_kind_of_key_gets_two_hours(s, root):
 def test_a_shorter_ttl_is_kept_and_a_longer_one_is_cut(s):
     s.pipeline(["HSET h f v", "EXPIRE h 100", "HSET h g w", "SET short v EX 50", "SET long v EX 999999"])
     assert s("TTL h") <= 100 and s("TTL short") <= 50 and 7100 < s("TTL long") <= 7200
-    s("EXPIRE short 999999")
-    assert 7100 < s("TTL short") <= 7200
+    far = int(time.time()) + 999_999
+    for longer in (
+        "EXPIRE short 999999",
+        "PEXPIRE short 999999000",
+        f"EXPIREAT short {far}",
+        f"PEXPIREAT short {far}000",
+    ):
+        assert s("EXPIRE short 50") == s(longer) == 1
+        assert 7100 < s("TTL short") <= 7200
+
+
+def test_a_move_gives_its_new_key_a_ttl(s):
+    s.pipeline(["RPUSH l 1 2", "SADD s x", "LMOVE l m LEFT LEFT", "RPOPLPUSH l l", "SMOVE s t x"])
+    assert all(7100 < s("TTL", key) <= 7200 for key in "lmt")
 
 
 def test_a_lowered_cap_applies_at_the_next_write(s, root):

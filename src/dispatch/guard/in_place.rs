@@ -78,7 +78,9 @@ pub fn try_in_place(
             let is_right = target
                 .state
                 .map_or(watch.is_some(), |state| policy.correction(state.deadline, host::now_ms()).is_none());
-            if !is_right || (watched.replace(target.index).is_some() && watch.is_some()) {
+            // Such as the source of an `LMOVE`, which it never creates.
+            let is_source = write.targets().len() > 1 && target.usage.contains(KeyUse::DELETE);
+            if !is_right || (!is_source && watched.replace(target.index).is_some() && watch.is_some()) {
                 return Ok(false);
             }
         }

@@ -7,7 +7,7 @@ use crate::dispatch::guard::{self, Write};
 use crate::dispatch::{catalogue, cross_database};
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, CallFlags, Ctx, KeyAccess, Reply, Str};
-use crate::rewrite::{Expiry, KeyUse, Keys, TtlEdit, find_keys, ttl_edit};
+use crate::rewrite::{Expiry, KeyRule, KeyUse, Keys, Kind, TtlEdit, find_keys, ttl_edit};
 use crate::shadow::readthrough;
 use crate::usage::{self, Touch, expiry};
 
@@ -21,10 +21,44 @@ struct Shown {
 }
 
 /// Never blocks: a command that would wait replies nil.
+#[inline]
 pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>> {
-    let Call { spec, space, login, origin } = call;
-    let keys =
-        if spec.rule.kind == crate::rewrite::Kind::Data { find_keys(spec, args) } else { Keys::default() };
+    let Call { spec, space, .. } = call;
+    if guard::applies(spec, space) || space.reads_through() || matches!(spec.rule.keys, KeyRule::Sort) {
+        attempt_with_keys(ctx, call, args)
+    } else {
+        run(ctx, call, args, false)
+    }
+}
+
+/// Makes the call, which the server checks against the caller's ACL unless that has been done.
+#[inline]
+fn run<'c>(ctx: Ctx<'c>, call: &Call, command: &[Arg], authorized: bool) -> Result<Reply<'c>> {
+    let Call { spec, login, origin, .. } = call;
+    let mut flags = CallFlags::REPLICATE | CallFlags::CLIENT_PROTOCOL;
+    if !(authorized || login.is_vouched_for() || matches!(origin, Origin::Script(_))) {
+        flags |= CallFlags::AS_USER;
+    }
+    let run = || ctx.call_with(&spec.word, flags, &command[1..]);
+    let reply = if cross_database::needs_pin(spec, command) {
+        host::pin_database(ctx.database(), run)
+    } else {
+        run()
+    };
+    match reply.error() {
+        Some(_) if reply.denied() && !host::knows_callers() => Err(login.denial(spec)),
+        Some(_) if reply.misrouted() => Err(MIGRATING),
+        None if reply.is_lost() => {
+            Err(Error::fixed("WRONGTYPE Operation against a key holding the wrong kind of value"))
+        }
+        _ => Ok(reply),
+    }
+}
+
+#[inline(never)]
+fn attempt_with_keys<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>> {
+    let Call { spec, space, .. } = call;
+    let keys = if spec.rule.kind == Kind::Data { find_keys(spec, args) } else { Keys::default() };
     let shown = if guard::reads_through(args, &keys, space) {
         showing_through(ctx, call, args, &keys)
     } else {
@@ -33,11 +67,9 @@ pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>>
 
     // The server's own check cannot be used on `SORT`, which it refuses without `~*`, nor with
     // production keys in the place of the caller's.
-    let mut flags = CallFlags::REPLICATE | CallFlags::CLIENT_PROTOCOL;
-    if keys.any(KeyUse::PATTERN) || !shown.is_empty() {
+    let authorized = keys.any(KeyUse::PATTERN) || !shown.is_empty();
+    if authorized {
         authorize(call, args, &keys, &shown)?;
-    } else if !login.is_vouched_for() && !matches!(origin, Origin::Script(_)) {
-        flags |= CallFlags::AS_USER;
     }
 
     let less_than;
@@ -66,17 +98,8 @@ pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>>
         command[3..].fill(less_than.arg());
     }
 
-    let run = || ctx.call_with(&spec.word, flags, &command[1..]);
-    let reply =
-        if cross_database::needs_pin(spec, args) { host::pin_database(ctx.database(), run) } else { run() };
-    if reply.denied() {
-        return if host::knows_callers() { Ok(reply) } else { Err(login.denial(spec)) };
-    } else if reply.misrouted() {
-        return Err(MIGRATING);
-    } else if reply.is_lost() {
-        return Err(Error::fixed("WRONGTYPE Operation against a key holding the wrong kind of value"));
-    }
-    if let Some(write) = write {
+    let reply = run(ctx, call, &command, authorized)?;
+    if let Some(write) = write.filter(|_| !reply.denied()) {
         write.charge(args);
         // With no maximum, a tenant may lift the default TTL.
         if let Some(policy) =

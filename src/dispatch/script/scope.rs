@@ -13,7 +13,7 @@ use crate::dispatch::pending::{self, Pending};
 use crate::dispatch::space::Space;
 use crate::dispatch::{argv, refusal, session};
 use crate::error::{Error, Result};
-use crate::host::{self, Ctx, Global, Intercepted, State};
+use crate::host::{self, Ctx, Global, Intercepted, State, Str};
 use crate::rewrite::{Effect, Entry, Flags, Kind, Request, Way};
 
 pub const BUSY: Error = Error::fixed("ERR a script is busy; try again");
@@ -160,8 +160,7 @@ impl Scope {
         }
         confine::unwrap(command, start);
         let Call { space, login, .. } = &self.call;
-        let is_simple = spec.only_key.is_some()
-            && spec.accepts(command.count())
+        let is_simple = spec.only_key(command.count()).is_some()
             && !(route.shadow || guard::applies(spec, space) || space.reads_through());
         if is_simple {
             argv::add_prefix(command, [1], &space.prefix);
@@ -207,7 +206,7 @@ impl Scope {
                 check(command)?;
             }
             let name = if confine::relays_by_name(spec) {
-                commands.twin_name(spec)
+                Str::new(commands.twin_name(spec).bytes())
             } else {
                 pending::stand_in(Some(spec))
             };
@@ -236,7 +235,7 @@ impl Scope {
         if matches!(edit, Edit::AppendDeadline(..)) && host::is_valkey() {
             return Ok(false);
         }
-        if let Some(usage) = call.spec.only_key {
+        if let Some(usage) = call.spec.only_key(command.count()) {
             let write = Write::of_only_key(command, usage, call, db, edit.wants_state())?;
             return guard::try_in_place(command, &write, edit, None);
         }
