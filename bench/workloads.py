@@ -58,6 +58,7 @@ RELAYED = [
 MORE = [
     Workload("RPUSH and LPOP, new key", [[["RPUSH", KEY, VALUE], ["LPOP", KEY]]]),
     Workload("HSET, new key", [[["HSET", KEY, "field", VALUE]]], keys=10**8, fill_passes=0, is_write=True),
+    Workload("INCR and EXPIRE", [[["INCR", KEY], ["EXPIRE", KEY, 600]]]),
     Workload("XADD", [[["XADD", KEY, "MAXLEN", 10, "*", "field", VALUE]]], keys=1000, fill_passes=20),
     Workload("MGET of 100", [[["MGET", *[KEY] * 100]]], STRINGS),
     Workload("MSET of 100", [[["MSET", *[KEY, VALUE] * 100]]], STRINGS),
