@@ -36,8 +36,8 @@ impl Watched {
 
 static WATCHED: Global<Watched> = Global::new();
 
-/// While this lives, the command that has this very argument gets the policy enforced if it creates
-/// the key. That holds however much time passes between the filter and the command, and cannot hit
+/// While this lives, a key that the command with this very argument creates gets the default TTL.
+/// That holds however much time passes between the filter and the command, and cannot hit
 /// another client's write to the same name.
 pub struct Watch(Str);
 
@@ -73,6 +73,6 @@ pub(super) fn on_new_key(ctx: Ctx, key: Arg) {
     };
     if let Some(policy) = policy {
         let key = key.hold();
-        ctx.after_command(move |ctx| enforce(ctx, key.arg(), policy));
+        ctx.after_command(move |ctx| ctx.expire_at(key.arg(), host::now_ms() + policy.default));
     }
 }
