@@ -27,6 +27,11 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         }
         (Some(Effect::Hello), _) => hello(command, session)?,
         (Some(Effect::ScriptLoad), _) => script::learn(command.at(2)),
+        (Some(Effect::SetUser), _) if command.count() > 3 => {
+            if let Some(rule) = tenants::before_edit_by_hand(command.at(2)) {
+                command.insert(3, Str::new(rule));
+            }
+        }
         (Some(Effect::GetKeys), _) => unwrap_question(command)?,
         (Some(Effect::Echo), None) if tenants::is_sync(command.at(1)) => {
             // Grows first, which is safe in a script too (see `pending`).

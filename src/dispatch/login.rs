@@ -31,8 +31,7 @@ pub struct Login {
     pub name: Str,
     pub confined: bool,
     pub prefixes_subscriptions: bool,
-    /// It is one of the registry's, so its ACL is the module's making.
-    pub registered: bool,
+    registered: bool,
     epoch: u64,
     home: OnceCell<Result<Rc<Space>>>,
 }
@@ -90,6 +89,12 @@ impl Login {
     #[inline]
     pub fn is_vouched_for(&self) -> bool {
         self.registered && !host::knows_callers()
+    }
+
+    /// Whether its ACL is the one that the registry gives, so that we know what it allows.
+    #[inline]
+    pub fn has_registry_acl(&self) -> bool {
+        self.registered && !tenants::is_edited_by_hand(&self.name)
     }
 
     /// Whether the user's key patterns cover these keys. The registry's logins may declare any key

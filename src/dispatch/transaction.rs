@@ -55,7 +55,7 @@ pub fn begin(session: &Session) {
     if !session.in_transaction() {
         let login = session.login();
         // The registry's ACL allows it, so only a subscription could stand in its way.
-        let confirmed = login.registered && !session.has_subscribed.get();
+        let confirmed = login.has_registry_acl() && !session.has_subscribed.get();
         session.tickets.borrow_mut().clear();
         session.transaction.replace(Some(Transaction { confirmed, ..Transaction::new(login.confined) }));
     }

@@ -112,6 +112,7 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "echo" => noticed(Effect::Echo),
         "script|load" => noticed(Effect::ScriptLoad),
         "command|getkeys" | "command|getkeysandflags" => noticed(Effect::GetKeys),
+        "acl|setuser" => Rule { effect: Some(Effect::SetUser), ..usual },
         "config|set" => Rule { effect: Some(Effect::ConfigSet), ..usual },
         "ping"
         | "quit"

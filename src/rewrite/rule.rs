@@ -171,6 +171,7 @@ pub enum Effect {
     Discard,
     Select,
     ConfigSet,
+    SetUser,
     Echo,
     ScriptLoad,
     GetKeys,

@@ -9,8 +9,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
+use super::grants::SELECTOR_MARK;
 use super::record::Record;
 use super::registry;
 use super::secret::Hash;
@@ -34,6 +35,7 @@ struct Projection {
     working: Cell<bool>,
     canary: RefCell<Option<String>>,
     patterns: RefCell<HashMap<String, BTreeSet<Vec<u8>>>>,
+    edited_by_hand: RefCell<HashSet<Vec<u8>>>,
 }
 
 static PROJECTION: Global<Projection> = Global::new();
@@ -59,6 +61,21 @@ fn rules_hold(user: &[u8], rule: &str) -> Option<bool> {
 /// Whether the ACL user of that name was made from a registry.
 pub fn is_projected(name: &[u8]) -> bool {
     rules_hold(name, &Hash::default().acl_rule()) == Some(true)
+}
+
+/// Takes the user of an `ACL SETUSER`, and returns a rule to go before its own. The selector for
+/// scripts has to go, or it would grant again what a `-eval` takes away.
+pub fn before_edit_by_hand(name: &[u8]) -> Option<&'static [u8]> {
+    registry::live(name)?;
+    PROJECTION.get().edited_by_hand.borrow_mut().insert(name.into());
+    (rules_hold(name, SELECTOR_MARK) == Some(true)).then_some(b"clearselectors")
+}
+
+/// Whether a login of ours may have another ACL than the one that it was given.
+#[inline]
+pub fn is_edited_by_hand(name: &Str) -> bool {
+    let edited = PROJECTION.get().edited_by_hand.borrow();
+    !edited.is_empty() && edited.contains(name.bytes())
 }
 
 fn check_canary() {
@@ -118,17 +135,20 @@ pub fn project_now<'a>(ids: impl Iterator<Item = &'a str>) {
 pub fn prepare_login(record: &Record) {
     check_canary();
     let id = record.id.as_bytes();
-    let is_stale = PROJECTION.get().stale.borrow().contains(id);
-    if is_stale || !User::exists(id) {
+    if !User::exists(id) {
+        project(id);
+        mark_stale(&record.id);
+    } else if PROJECTION.get().stale.borrow().contains(id) {
         // Taking channels away would close subscribers, perhaps the client whose command this is.
         report(id, set_user(record, &["resetpass", "resetkeys", "clearselectors", "-@all"]));
-        mark_stale(&record.id);
     }
 }
 
 fn project(name: &[u8]) {
+    PROJECTION.get().edited_by_hand.borrow_mut().remove(name);
     let outcome = match registry::live(name) {
-        Some(record) => set_user(&record, &["reset"]),
+        // `reset` grants all channels if `acl-pubsub-default` says so.
+        Some(record) => set_user(&record, &["reset", "resetchannels"]),
         None if is_projected(name) => {
             PROJECTION.get().patterns.borrow_mut().remove(&*String::from_utf8_lossy(name));
             Ctx::background().call(c"ACL", &[b"DELUSER", name]).map(drop)

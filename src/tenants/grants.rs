@@ -12,6 +12,9 @@ use crate::{cluster, host, settings};
 /// would keep a server without the module from starting.
 const CATEGORIES: [&str; 6] = ["read", "write", "connection", "transaction", "scripting", "pubsub"];
 
+/// Tells the selector for scripts from an operator's. No namespace has this channel.
+pub const SELECTOR_MARK: &str = "&__ns__:scripts";
+
 pub fn command_rules(catalogue: &Catalogue) -> Vec<String> {
     let native: Vec<&Spec> =
         catalogue.commands().iter().filter(|spec| !spec.name.starts_with("ns.")).collect();
@@ -40,7 +43,8 @@ fn script_selector(native: &[&Spec]) -> Option<String> {
     let scripts =
         native.iter().filter(|spec| spec.rule.kind == Kind::Script && spec.name.starts_with("eval"));
     let names: BTreeSet<&str> = scripts.map(|spec| spec.name.as_str()).collect();
-    (!names.is_empty()).then(|| format!("(~* +{})", Vec::from_iter(names).join(" +")))
+    (!names.is_empty())
+        .then(|| format!("(~* resetchannels {SELECTOR_MARK} +{})", Vec::from_iter(names).join(" +")))
 }
 
 /// The rule for a command that the categories get wrong.

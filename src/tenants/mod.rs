@@ -24,7 +24,7 @@ mod secret;
 mod store;
 mod throttle;
 
-pub use acl::{grant_pattern, learn_commands};
+pub use acl::{before_edit_by_hand, grant_pattern, is_edited_by_hand, learn_commands};
 pub use commands::SUBCOMMANDS;
 pub use commit::{Committed, commit, commit_anywhere};
 pub use connections::{client_count, confirm_login};

@@ -80,6 +80,33 @@ def test_a_wrong_secret_never_falls_back_to_an_open_default_user(server):
         assert server.connect().error("AUTH", *credentials).startswith("WRONGPASS")
 
 
+@pytest.mark.since(7, 2)
+@pytest.mark.parametrize("rule", ["-eval", "-@scripting"])
+def test_an_edit_by_hand_can_forbid_scripts(server, root, rule):
+    a, script = tenant(server, "a"), ["EVAL", "return redis.call('INCR', KEYS[1])", 1, "n"]
+    root("ACL SETUSER a -hset"), root("ACL", "SETUSER", "a", "(~a:* +hset)")
+    assert a(*script) == 1
+    root("ACL", "SETUSER", "a", rule)
+    assert a.error(*script).startswith("NOPERM") and a("HSET h f v") == 1
+    root("NS.TENANT SET a MAXKEYS 9")
+    assert a(*script) == 2
+
+
+@pytest.mark.since(7, 2)
+def test_an_edit_by_hand_can_forbid_transactions(server, root):
+    a = tenant(server, "a", "MAXKEYS", 1)
+    root("ACL SETUSER a -multi")
+    assert a.error("MULTI").startswith("NOPERM")
+    assert a.pipeline(["SET k v", "DEL k", "SET l v"]) == ["OK", 1, "OK"]
+
+
+def test_a_server_that_grants_all_channels_by_default_gives_a_tenant_its_own(start):
+    server = start("acl-pubsub-default allchannels")
+    assert tenant(server, "a")("SET k v") == "OK"
+    [line] = [line for line in server.root("ACL LIST") if line.startswith("user a ")]
+    assert "&a:*" in line.split() and "&*" not in line.split()
+
+
 def test_a_tenant_stays_harmless_without_the_module(start):
     server = start()
     secret = server.create_tenant("a")

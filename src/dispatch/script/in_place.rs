@@ -38,7 +38,7 @@ pub fn tick() {
 /// done, if it needs the relay. A cluster would look for the logical keys while a slot migrates.
 pub fn try_in_place(command: &Intercepted, call: &Call, session: &Session) -> Result<bool> {
     note_pause();
-    if !call.login.registered
+    if !call.login.has_registry_acl()
         || cluster::in_cluster()
         || TICKS_TO_WAIT.get().get() > 0
         || !call.spec.accepts(command.count())
