@@ -42,7 +42,7 @@ pub fn current() -> &'static Commands {
 
 pub fn outdate() {
     CURRENT.get().set(None);
-    super::shortcut::forget();
+    super::shortcut::forget_all();
 }
 
 /// An old catalogue is never freed: queued and blocked commands point into it.

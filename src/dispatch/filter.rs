@@ -64,7 +64,7 @@ fn from_client(
     let session = session::of(client);
     let is_free = |session: &Rc<Session>| !session.login().confined && !transaction::awaits_login(session);
     let untouched = entry.is_some_and(|entry| entry.inert) && session.as_ref().is_none_or(is_free);
-    shortcut::forget();
+    shortcut::forget(client);
     match session {
         _ if untouched => shortcut::remember(commands, client, false, None),
         Some(session) if session.has_filtered(command) => {}
@@ -92,7 +92,10 @@ fn from_client(
 /// Notes a command that may start a script outside any namespace.
 pub fn expect_script() {
     script::note_pause();
-    SCRIPT_EXPECTED.get().set(true);
+    if host::is_valkey() {
+        SCRIPT_EXPECTED.get().set(true);
+        shortcut::forget_all();
+    }
 }
 
 /// Valkey's scripts call from pooled fake clients, on which other modules leave the ids of
@@ -104,10 +107,11 @@ fn may_be_a_script_s(command: &Intercepted, commands: &Commands, entry: Option<E
     if !expected.get() {
         return false;
     }
-    expected.set(Ctx::background().state().contains(State::IN_SCRIPT));
+    let in_script = Ctx::background().state().contains(State::IN_SCRIPT);
+    expected.set(in_script || script::may_be_put_off());
     let runs_beside_scripts =
         |request: Request| request.spec.flags.intersects(Flags::NOSCRIPT | Flags::ALLOW_BUSY);
-    expected.get() && !commands.catalogue.request(entry, command).is_ok_and(runs_beside_scripts)
+    in_script && !commands.catalogue.request(entry, command).is_ok_and(runs_beside_scripts)
 }
 
 #[inline]
@@ -139,7 +143,7 @@ fn route(
     let confined = login.confined;
     let mut visit = Visit::new(Call { spec, space, login, origin: Origin::Client }, session.clone(), route);
     let relayed = visit.serve(command, commands, spec, explicit);
-    if spec.is_routine && visit.may_spend {
+    if spec.is_routine && visit.may_spend && !SCRIPT_EXPECTED.get().get() {
         shortcut::remember(commands, session.id, confined, Some(visit));
     }
     if relayed? || spec.rule.kind == Kind::Data {

@@ -24,7 +24,7 @@ pub fn epoch() -> u64 {
 
 pub fn outdate_all() {
     SETTINGS_CHANGES.get().update(|changes| changes + 1);
-    super::shortcut::forget();
+    super::shortcut::forget_all();
 }
 
 pub struct Login {

@@ -76,11 +76,16 @@ pub fn check_unload() -> Result<()> {
 
 pub fn on_server_event(event: &Event) {
     match *event {
-        Event::Disconnected(client) => session::forget(client),
+        Event::Disconnected(client) => {
+            shortcut::forget(client);
+            session::forget(client);
+        }
         Event::ModulesChanged => catalogue::outdate(),
-        // The tenants' ACL is about to be made from it.
         Event::Tick => {
+            // The tenants' ACL is about to be made from it.
             catalogue::current();
+            // A backend's right to use up a tenant's limits follows its ACL, whose changes have no event.
+            shortcut::forget_all();
             script::tick();
         }
         Event::Configured(b"busy-reply-threshold" | b"lua-time-limit") => script::read_threshold(),

@@ -1,5 +1,4 @@
-//! Most commands come in a pipeline. What the filter found out about the caller of one of them
-//! then holds for the next, and is kept here.
+//! What the filter found out about the caller of one command mostly holds for its next, and is kept here.
 
 use std::cell::{Cell, RefCell};
 
@@ -10,41 +9,72 @@ use crate::host::{Global, Intercepted};
 use crate::rewrite::{Entry, Request, Route};
 use crate::tenants;
 
+/// Ids count up, so connections that are open at the same time rarely share a slot.
+const SLOTS: usize = 1024;
+
 #[derive(Default)]
 struct Recent {
     /// `None` if the rest is out of date.
     commands: Cell<Option<&'static Commands>>,
     client: Cell<u64>,
-    generation: Cell<u64>,
+    epoch: Cell<u64>,
     confined: Cell<bool>,
     /// Where its last command ran, if in a namespace.
     visit: RefCell<Option<Visit>>,
 }
 
-static RECENT: Global<Recent> = Global::new();
+struct Table {
+    resets: Cell<u64>,
+    slots: [Recent; SLOTS],
+}
+
+impl Default for Table {
+    fn default() -> Self {
+        Self { resets: Cell::new(0), slots: std::array::from_fn(|_| Recent::default()) }
+    }
+}
+
+static TABLE: Global<Table> = Global::new();
+
+/// A client's slot, and the epoch that an entry must have.
+#[inline(always)]
+fn slot_of(client: u64) -> (&'static Recent, u64) {
+    let table = TABLE.get();
+    (&table.slots[client as usize % SLOTS], table.resets.get() + tenants::generation())
+}
 
 pub fn remember(commands: &'static Commands, client: u64, confined: bool, visit: Option<Visit>) {
-    let recent = RECENT.get();
+    let (recent, epoch) = slot_of(client);
     // Taken, if we are within a visit and its look at a key has made another module call a command.
     let Ok(mut last) = recent.visit.try_borrow_mut() else { return };
     *last = visit;
     recent.commands.set(Some(commands));
     recent.client.set(client);
-    recent.generation.set(tenants::generation());
+    recent.epoch.set(epoch);
     recent.confined.set(confined);
 }
 
 #[inline]
-pub fn forget() {
-    RECENT.get().commands.set(None);
+pub fn forget(client: u64) {
+    let (recent, _) = slot_of(client);
+    recent.commands.set(None);
+    if let Ok(mut visit) = recent.visit.try_borrow_mut() {
+        *visit = None;
+    }
 }
 
-/// Does all that a routine command of the same client needs. For any other it does nothing, and returns false.
+#[inline]
+pub fn forget_all() {
+    TABLE.get().resets.update(|resets| resets + 1);
+}
+
+/// Does all that a routine command of a known client needs. For any other it does nothing, and returns false.
 #[inline(always)]
 pub fn take(command: &mut Intercepted) -> bool {
-    let recent = RECENT.get();
+    let Some(client) = command.client_id() else { return false };
+    let (recent, epoch) = slot_of(client);
     let Some(commands) = recent.commands.get() else { return false };
-    if command.client_id() != Some(recent.client.get()) || recent.generation.get() != tenants::generation() {
+    if client != recent.client.get() || epoch != recent.epoch.get() {
         return false;
     }
     commands.catalogue.find(command.name().bytes()).is_some_and(|entry| {

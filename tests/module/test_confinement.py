@@ -4,7 +4,7 @@ import pytest
 
 from harness import VERSION, Error, wait_until
 from harness.commands import keyed_commands
-from harness.ways import tenant
+from harness.ways import log_in, tenant
 
 pytestmark = pytest.mark.since(7, 2)
 
@@ -172,3 +172,13 @@ def test_another_module_s_commands_are_namespaced_if_listed(server, root):
     root("CONFIG SET ns.module-commands VCARD")
     assert "ns.module-commands" in b.error("VDIM v")
     assert b("VCARD v") == 1
+
+
+def test_more_connections_than_the_filter_remembers_keep_their_own_namespaces(server, root):
+    secrets = [server.create_tenant(name) for name in "abc"]
+    first = [log_in(server, secret) for secret in secrets]
+    for number in range(1100):
+        client = log_in(server, secrets[number % 2]) if number % 5 else server.connect()
+        client("INCR n"), client.close()
+        first[2]("INCR n")
+    assert root("MGET n a:n b:n c:n") == ["220", "440", "440", "1100"]

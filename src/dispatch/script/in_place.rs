@@ -26,9 +26,14 @@ pub fn note_pause() {
     }
 }
 
+/// Whether a script may yet start without passing the filter.
+pub fn may_be_put_off() -> bool {
+    TICKS_TO_WAIT.get().get() > 0
+}
+
 pub fn tick() {
     scope::close();
-    if TICKS_TO_WAIT.get().get() > 0 {
+    if may_be_put_off() {
         TICKS_TO_WAIT.get().update(|ticks| ticks - 1);
         note_pause();
     }
@@ -40,7 +45,7 @@ pub fn try_in_place(command: &Intercepted, call: &Call, session: &Session) -> Re
     note_pause();
     if !call.login.has_registry_acl()
         || cluster::in_cluster()
-        || TICKS_TO_WAIT.get().get() > 0
+        || may_be_put_off()
         || !call.spec.accepts(command.count())
         || !known::ignores_the_acl(call.spec, command.at(1))
         || Ctx::background().state().contains(State::IN_SCRIPT)

@@ -9,7 +9,7 @@ mod known;
 mod run;
 mod scope;
 
-pub use in_place::{note_pause, tick, try_in_place};
+pub use in_place::{may_be_put_off, note_pause, tick, try_in_place};
 pub use known::learn;
 pub use run::{read_threshold, run};
 pub use scope::{BUSY, has_scope, intercept};
