@@ -11,7 +11,7 @@ from harness import SERVER, VERSION
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--full", action="store_true", help="all peers, workloads and sizes: about six minutes"
+        "--full", action="store_true", help="all peers, workloads and sizes: about four minutes"
     )
     parser.add_argument("--only", nargs="+", default=[], metavar="WORKLOAD", help="these workloads alone")
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="the mean of N sets of servers")
