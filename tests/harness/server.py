@@ -3,6 +3,7 @@
 REDIS_SERVER and REDIS_NS_LIBRARY name the binaries; REDIS_WRAPPER, such as valgrind, goes before them.
 """
 
+import itertools
 import os
 import random
 import re
@@ -12,7 +13,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -45,10 +46,20 @@ def wait_until(condition: Callable[[], T], seconds: float = PATIENCE) -> T:
     return result
 
 
+def own_ports() -> Iterator[int]:
+    """Each in turn. They lie below the range of outgoing connections, so that one is still free after a
+    restart, and no two workers of pytest share any."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    ports = range(10_000 + worker, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    return itertools.cycle(random.SystemRandom().sample(ports, len(ports)))
+
+
+PORTS = own_ports()
+
+
 def free_port() -> int:
-    """From below the range of outgoing connections, so that it is still free after a restart."""
     while True:
-        port = random.SystemRandom().randrange(10_000, 32_000)
+        port = next(PORTS)
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

@@ -185,7 +185,8 @@ def test_soak(start):
 
         primary, replica = sorted(servers, key=lambda server: server is not world.primary)
         time.sleep(0.3)
-        primary.root("KEYS *")
+        # A key that has expired counts in DBSIZE until something, such as a SCAN, removes it.
+        primary.root.scan_all()
         replica.catch_up(primary)
         wait_until(lambda: servers[0].root("DEBUG DIGEST") == servers[1].root("DEBUG DIGEST"))
         for server in servers:
