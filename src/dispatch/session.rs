@@ -29,9 +29,8 @@ pub struct Session {
     /// For the command on its way to the relay, or those of a transaction, in order.
     pub tickets: RefCell<VecDeque<Ticket>>,
     pub watch: Cell<Option<Watch>>,
-    /// The name of the last command that the filter may have changed, and its identity.
-    filtered: Cell<Option<Str>>,
-    filtered_identity: Cell<usize>,
+    /// The name of the last command that the filter may have changed.
+    filtered: RefCell<Option<Str>>,
     /// Of `PSUBSCRIBE`, for `PUBSUB NUMPAT`.
     pub patterns: RefCell<HashSet<Vec<u8>>>,
 }
@@ -94,8 +93,7 @@ impl Session {
             login: RefCell::new(login),
             tickets: RefCell::default(),
             watch: Cell::new(None),
-            filtered: Cell::new(None),
-            filtered_identity: Cell::new(0),
+            filtered: RefCell::default(),
             patterns: RefCell::default(),
         });
         SESSIONS.get().borrow_mut().insert(id, session.clone());
@@ -110,15 +108,14 @@ impl Session {
     /// A command that comes while another module yields is put off, and then passes the filter again.
     #[inline(always)]
     pub fn has_filtered(&self, command: &Intercepted) -> bool {
-        self.filtered_identity.get() == command.name().identity()
+        self.filtered.borrow().as_ref().is_some_and(|name| name.arg().identity() == command.name().identity())
     }
 
     /// Not for a script in place, which has to open its scope again.
     #[inline(always)]
     pub fn note_filtered(&self, command: &Intercepted, commands: &Commands) {
         if !commands.alone && !super::script::has_scope() {
-            self.filtered_identity.set(command.name().identity());
-            self.filtered.set(Some(command.name().hold()));
+            self.filtered.replace(Some(command.name().hold()));
         }
     }
 

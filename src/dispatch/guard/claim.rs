@@ -5,8 +5,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::Write;
-use super::write::look;
+use super::{Write, look};
 use crate::dispatch::space::Space;
 use crate::error::Result;
 use crate::host::{Intercepted, Str};

@@ -11,7 +11,7 @@ use std::cell::Cell;
 
 pub use claim::Claim;
 pub use in_place::{Edit, edit_for, try_in_place};
-pub use write::{Targets, Write};
+pub use write::{Targets, Write, look};
 
 use super::space::Space;
 use crate::error::Result;

@@ -9,6 +9,7 @@ use std::cell::Cell;
 use super::{known, scope};
 use crate::cluster;
 use crate::dispatch::confine::Call;
+use crate::dispatch::guard;
 use crate::dispatch::session::Session;
 use crate::error::Result;
 use crate::host::{self, Ctx, Global, Intercepted, State, Str};
@@ -57,7 +58,7 @@ pub fn try_in_place(command: &Intercepted, call: &Call, session: &Session) -> Re
     let missing_keys = scope::missing_keys(call, || {
         let is_missing = |index| {
             let stored = Str::new(&call.space.prefix.pattern(command.at(index)));
-            Ctx::on_database(db).and_then(|ctx| ctx.peek(stored.arg())).is_none()
+            guard::look(db, stored.arg()).is_none()
         };
         find_keys(call.spec, command).keys().filter(|&(index, _)| is_missing(index)).count()
     });

@@ -2,7 +2,7 @@
 //!
 //! A script sees logical `KEYS`. Each of its calls passes the filter, is rewritten there, and is then
 //! checked against the caller's ACL. The registry's ACLs accept the logical keys themselves. Others
-//! may not, so there the relay runs the script with no user, and the filter makes that check.
+//! may not, so there the relay runs the script unchecked, and the filter makes that check.
 
 mod in_place;
 mod known;

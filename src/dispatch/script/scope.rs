@@ -1,6 +1,6 @@
 //! The calls of the script that is running in a namespace.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
@@ -30,7 +30,7 @@ struct Scope {
     fake_client: Cell<Option<u64>>,
 }
 
-static SCOPE: Global<Cell<Option<Rc<Scope>>>> = Global::new();
+static SCOPE: Global<RefCell<Option<Rc<Scope>>>> = Global::new();
 
 /// Whether `SCOPE` has one, in the form that costs every command least.
 static IS_OPEN: AtomicBool = AtomicBool::new(false);
@@ -38,12 +38,6 @@ static IS_OPEN: AtomicBool = AtomicBool::new(false);
 #[inline(always)]
 pub fn has_scope() -> bool {
     IS_OPEN.load(Relaxed)
-}
-
-fn current() -> Option<Rc<Scope>> {
-    let scope = SCOPE.get().take();
-    SCOPE.get().set(scope.clone());
-    scope
 }
 
 pub fn close() {
@@ -62,7 +56,7 @@ fn open(call: &Call, db: i32, missing_keys: u64, in_place: bool) {
         Origin::Batched(batch) => batch.clone(),
         _ => Rc::new(Batch::declaring(missing_keys)),
     };
-    SCOPE.get().set(Some(Rc::new(Scope {
+    SCOPE.get().replace(Some(Rc::new(Scope {
         call: Call { origin: Origin::Script(batch), ..call.clone() },
         in_place,
         started: Instant::now(),
@@ -92,7 +86,7 @@ pub fn within<T>(call: &Call, db: i32, missing_keys: u64, script: impl FnOnce() 
 /// or if it is one that the server takes from other clients when a script is slow.
 #[inline]
 pub fn intercept(command: &mut Intercepted) -> bool {
-    let Some(scope) = current() else {
+    let Some(scope) = SCOPE.get().borrow().clone() else {
         close();
         return false;
     };
