@@ -1,7 +1,7 @@
 //! What the module's own commands have in common: a table entry each, and a reader of arguments.
 
 use crate::error::{Error, Result, error, quoted};
-use crate::host::{Arg, Ctx};
+use crate::host::{Arg, Ctx, Str};
 
 /// A subcommand of `NS.TENANT` or `NS.LOADTEST`.
 pub struct Subcommand {
@@ -37,6 +37,14 @@ impl<'a> Reader<'a> {
         })
     }
 
+    pub fn yes_or_no(&mut self, what: &str) -> Result<bool> {
+        match self.option().as_deref() {
+            Some("YES") => Ok(true),
+            Some("NO") => Ok(false),
+            _ => Err(error!("ERR {what} must be yes or no")),
+        }
+    }
+
     /// The next argument as the name of an option, in upper case.
     pub fn option(&mut self) -> Option<String> {
         self.optional().map(|word| {
@@ -45,9 +53,21 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// Copies the remaining arguments, the first of which is at `index` in the command, and keeps
+    /// them out of the slow log and `MONITOR`. Some servers overwrite a redacted argument at once.
+    pub fn take_redacted(&mut self, ctx: Ctx, index: usize) -> Vec<Str> {
+        let words: Vec<Str> = std::mem::take(&mut self.0).iter().map(|arg| Str::new(arg.bytes())).collect();
+        (index..index + words.len()).for_each(|index| ctx.redact(index));
+        words
+    }
+
     pub fn finish(mut self) -> Result<()> {
         self.option().map_or(Ok(()), |option| Err(unknown_option(&option)))
     }
+}
+
+pub fn yes_or_no(yes: bool) -> &'static str {
+    if yes { "yes" } else { "no" }
 }
 
 pub fn unknown_option(option: &str) -> Error {

@@ -1,9 +1,10 @@
 //! The subcommands of `NS.TENANT`.
 
-use super::record::{Credentials, Record, Settings};
+use super::record::{Credentials, Record};
 use super::secret::{Hash, Secret};
+use super::tenant_settings::Settings;
 use super::{Committed, commit, create, delete, import, registry};
-use crate::commands::{Reader, Subcommand, unknown_option};
+use crate::commands::{Reader, Subcommand, unknown_option, yes_or_no};
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Value};
 use crate::settings::{self, LONGEST_TTL};
@@ -34,7 +35,7 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
     Subcommand {
         name: "set",
         usage: "tenant setting value [setting value ...]",
-        summary: "Sets MAXMEMORY, MAXKEYS, MAXRATE, MAXCLIENTS, DEFAULT-TTL or MAX-TTL (0 is no limit), or LOGIN yes|no.",
+        summary: "Sets MAXMEMORY, MAXKEYS, MAXRATE, MAXCLIENTS, MAXCPU, DEFAULT-TTL or MAX-TTL (0 is no limit); POLICY; or LOGIN, SCRIPTS or SHARED yes|no.",
         run: set,
     },
     Subcommand {
@@ -79,33 +80,22 @@ pub(super) fn identity(record: &Record) -> Vec<(&'static str, Value)> {
 }
 
 fn describe(record: &Record) -> Value {
-    let Settings { limits, no_login } = record.settings.value;
+    let Settings { limits, no_login, .. } = record.settings.value;
     let mut fields = identity(record);
     fields.push((
         "prefix",
         settings::layout().tenant(record.id.as_bytes()).ok().as_ref().map(|prefix| prefix.bytes()).into(),
     ));
     fields.push(("state", if record.suspended.value { "suspended" } else { "active" }.into()));
-    fields.push(("login", if no_login { "no" } else { "yes" }.into()));
+    fields.push(("login", yes_or_no(!no_login).into()));
     fields.extend(limits.fields().map(|(name, value)| (name, value.into())));
+    fields.extend(limits.choices().map(|(name, value)| (name, value.into())));
     Value::Map(fields)
 }
 
-pub(super) fn read_setting(settings: &mut Settings, option: &str, args: &mut Reader) -> Result<()> {
-    if option == "LOGIN" {
-        settings.no_login = match args.option().as_deref() {
-            Some("YES") => false,
-            Some("NO") => true,
-            _ => return Err(Error::fixed("ERR LOGIN must be yes or no")),
-        };
-    } else if !settings.limits.read(option, args)? {
-        return Err(unknown_option(option));
-    }
-    Ok(())
-}
-
 fn resolve(ctx: Ctx, mut args: Reader) -> Result<()> {
-    (2..2 + args.0.len()).for_each(|index| ctx.redact(index));
+    let words = args.take_redacted(ctx, 2);
+    let mut args = Reader(host::Str::as_args(&words));
     if args.0.len() > 1 && (args.0.len() > 2 || args.option().as_deref() != Some("BEARER")) {
         return Err(Error::SYNTAX);
     }
@@ -153,7 +143,7 @@ fn set(ctx: Ctx, mut args: Reader) -> Result<()> {
         let committed = change(&id, |record| {
             let (mut settings, mut args) = (record.settings.value, Reader(host::Str::as_args(&words)));
             while let Some(option) = args.option() {
-                read_setting(&mut settings, &option, &mut args)?;
+                settings.read(&option, &mut args)?;
             }
             record.settings.set(settings);
             Ok(())

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::commands::{identity, read_setting};
-use super::record::{LONGEST_NAME, Life, Record, Settings, check_id, is_token};
+use super::commands::identity;
+use super::record::{LONGEST_NAME, Life, Record, check_id, is_token};
 use super::secret::{Secret, random_token};
+use super::tenant_settings::Settings;
 use super::throttle::{self, Origin};
 use super::{commit, delete, registry};
 use crate::cluster::{self, ShardWork};
@@ -44,11 +45,13 @@ struct Order {
 }
 
 pub fn create(ctx: Ctx, mut args: Reader) -> Result<()> {
-    let id = check_id(args.value("the tenant")?)?.to_owned();
-    (3..3 + args.0.len()).for_each(|index| ctx.redact(index));
+    let id = args.value("the tenant")?;
+    let words = args.take_redacted(ctx, 3);
+    let (id, mut args) = (check_id(id)?.to_owned(), Reader(host::Str::as_args(&words)));
     settings::layout().tenant(id.as_bytes())?;
-    let (mut order, mut adopt) = (Order::default(), false);
+    let (mut order, mut adopt, mut names_shared) = (Order::default(), false, false);
     while let Some(option) = args.option() {
+        names_shared |= option == "SHARED";
         match option.as_str() {
             "NAME" => order.name = Some(name(&mut args)?),
             "ADOPT" => adopt = true,
@@ -61,9 +64,11 @@ pub fn create(ctx: Ctx, mut args: Reader) -> Result<()> {
                         .to_owned(),
                 );
             }
-            _ => read_setting(&mut order.settings, &option, &mut args)?,
+            _ => order.settings.read(&option, &mut args)?,
         }
     }
+    // Whoever wrote the adopted keys is likely to go on writing them.
+    order.settings.limits.shared |= adopt && !names_shared;
     cluster::require_leader()?;
     tasks::reply_when_done(ctx, Work::Admin, async move {
         wait_for_deletion(&id).await;
@@ -89,7 +94,7 @@ pub fn register(ctx: Ctx, mut args: Reader) -> Result<()> {
     while let Some(option) = args.option() {
         match option.as_str() {
             "FROM" => origin = Origin::parse(args.text("FROM")?)?,
-            _ => read_setting(&mut order.settings, &option, &mut args)?,
+            _ => order.settings.read(&option, &mut args)?,
         }
     }
     cluster::require_leader()?;

@@ -19,7 +19,9 @@ use crate::error::{Result, error};
 use crate::namespace::LayoutSettings;
 
 const MAGIC: &str = "redis-ns-registry";
-const VERSION: &str = "1";
+const VERSION: &str = "2";
+/// Its records lack some fields, and get them as they are read. The first change rewrites the file.
+const OLD_VERSION: &str = "1";
 
 pub struct Contents {
     pub layout: LayoutSettings,
@@ -59,10 +61,14 @@ pub fn parse(bytes: &[u8]) -> Result<Contents> {
     let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
     let first = String::from_utf8_lossy(lines.next().unwrap_or_default());
     let committed = match first.trim_start_matches('\u{feff}').split_whitespace().collect::<Vec<_>>()[..] {
-        [MAGIC, VERSION, length] => length.parse::<usize>().map_err(|_| error!("ERR line 1 is damaged"))?,
-        [MAGIC, version, ..] if version != VERSION && version.parse::<u32>().is_ok() => {
+        [MAGIC, VERSION | OLD_VERSION, length] => {
+            length.parse::<usize>().map_err(|_| error!("ERR line 1 is damaged"))?
+        }
+        [MAGIC, version, ..]
+            if ![VERSION, OLD_VERSION].contains(&version) && version.parse::<u32>().is_ok() =>
+        {
             return Err(error!(
-                "ERR it has format version {version}, and this release reads version {VERSION}"
+                "ERR it has format version {version}, and this release reads versions up to {VERSION}"
             ));
         }
         _ => return Err(error!("ERR it does not start with '{MAGIC}'")),
@@ -98,7 +104,7 @@ mod tests {
         assert!(acme.accepts(Hash::of(b"sk_0123456789abcdef0123456789abcdef"), 0));
         assert_eq!((acme.name.as_str(), acme.settings.value.limits.maxmemory), ("Acme Games", 100 << 20));
         assert_eq!(contents.records["gone"].life, crate::tenants::Life::Deleted);
-        assert_eq!(contents.to_bytes(), VERSION_1);
+        assert_eq!(parse(&contents.to_bytes()).unwrap().records, contents.records);
     }
 
     #[test]

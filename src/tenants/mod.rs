@@ -22,6 +22,7 @@ mod registry;
 mod replication;
 mod secret;
 mod store;
+mod tenant_settings;
 mod throttle;
 
 pub use acl::{before_edit_by_hand, grant_pattern, is_edited_by_hand, learn_commands};

@@ -8,9 +8,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::secret::Hash;
+use super::tenant_settings::Settings;
 use crate::error::{Result, error, quoted};
 use crate::namespace::Role;
-use crate::usage::Limits;
 
 /// The record whose suspension is `NS.LOADTEST PAUSE`. No tenant can have this id.
 pub const PAUSE_SWITCH: &str = "ns:loadtest";
@@ -51,13 +51,6 @@ pub struct Credentials {
     pub current: Hash,
     /// The secret before, and the Unix time in milliseconds at which its grace ends.
     pub previous: Option<(Hash, i64)>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Settings {
-    pub limits: Limits,
-    /// `LOGIN no`: only `RESOLVE` takes the secret.
-    pub no_login: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,7 +163,9 @@ mod tests {
         let original = Record::new("a", Hash::of(b"old"), None);
         let (mut rotated, mut limited) = (original.clone(), original);
         rotated.credentials.set(Credentials { current: Hash::of(b"new"), previous: None });
-        limited.settings.set(Settings { no_login: true, ..Settings::default() });
+        let mut settings = Settings::default();
+        settings.no_login = true;
+        limited.settings.set(settings);
         let merged = limited.merged(&rotated);
         assert!(merged.accepts(Hash::of(b"new"), 0) && !merged.accepts(Hash::of(b"old"), 0));
         assert!(merged.settings.value.no_login);

@@ -134,7 +134,7 @@ def test_a_missing_directory_gives_an_error_and_no_tenant(start, tmp_path):
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data[: data.rindex(b"\n", 0, -1) + 1], "bytes are missing"),
         (lambda data: data.replace(b'"id":"a"', b'"id":"z"'), "line 3 is damaged"),
-        (lambda data: data.replace(b"registry 1", b"registry 2"), "format version 2"),
+        (lambda data: data.replace(b"registry 2", b"registry 3"), "format version 3"),
         (lambda data: b"", "does not start with"),
     ],
 )

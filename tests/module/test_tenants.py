@@ -296,3 +296,18 @@ def test_admin_commands_are_for_admins_and_grantable_one_by_one(server, root):
     assert "transaction" in str(root.pipeline(["MULTI", "NS.TENANT DELETE a", "EXEC"])).lower()
     assert root.error("EVAL", "return redis.call('NS.TENANT', 'DELETE', 'a')", 0)
     assert root("NS.TENANT GET a")
+
+
+def test_the_settings_that_are_words(server, root):
+    def shown(name):
+        record = root.map("NS.TENANT", "GET", name)
+        return [record[field] for field in ("policy", "shared", "scripts", "maxcpu")]
+
+    root("NS.TENANT CREATE a")
+    assert shown("a") == ["server", "no", "yes", 0]
+    root("NS.TENANT SET a policy Volatile-TTL shared YES scripts no maxcpu 25%")
+    assert shown("a") == ["volatile-ttl", "yes", "no", 25]
+    root.pipeline(["NS.TENANT CREATE b ADOPT", "NS.TENANT CREATE c SHARED no ADOPT"])
+    assert (shown("b")[1], shown("c")[1]) == ("yes", "no")
+    for setting in "POLICY lru", "SHARED 1", "SCRIPTS off", "MAXCPU 101":
+        assert root.error(f"NS.TENANT SET a {setting}").startswith(f"ERR {setting.split()[0]} must be")
