@@ -2,18 +2,18 @@ import contextlib
 
 import pytest
 
-from harness import VERSION, Cluster, Server
+from harness import HAS, Cluster, Server
 from harness.ways import WAYS, Way
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "since(major, minor): needs a server of at least this version")
+    config.addinivalue_line("markers", "needs(*features): commands, or properties of harness.HAS")
 
 
 def pytest_runtest_setup(item):
-    for marker in item.iter_markers("since"):
-        if marker.args > VERSION:
-            pytest.skip("the server is older than {}.{}".format(*marker.args))
+    for feature in (feature for marker in item.iter_markers("needs") for feature in marker.args):
+        if not HAS[feature]:
+            pytest.skip(f"the server lacks {feature}")
 
 
 @pytest.fixture
@@ -52,8 +52,8 @@ def root(server):
 @pytest.fixture(params=WAYS)
 def way(request, server):
     """Each way for the tenant `a` to send its commands."""
-    if request.param == "plain" and VERSION < (7, 2):
-        pytest.skip("the server is older than 7.2")
+    if request.param == "plain" and not HAS.callers:
+        pytest.skip("the server lacks callers")
     return Way(server, request.param)
 
 

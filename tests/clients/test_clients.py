@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import redis
 
-pytestmark = pytest.mark.since(7, 2)
+pytestmark = pytest.mark.needs("callers")
 
 APPS = Path(__file__).parent / "apps"
 RUNNERS = {".py": sys.executable, ".js": "node", ".rb": "ruby"}

@@ -2,12 +2,13 @@
 
 from .client import Client, Error, encode
 from .cluster import Cluster
-from .server import LIBRARY, SERVER, SOUND_IO_THREADS, VERSION, Server, StartError, free_port, wait_until
+from .features import HAS
+from .server import LIBRARY, SERVER, VERSION, Server, StartError, free_port, wait_until
 
 __all__ = [
+    "HAS",
     "LIBRARY",
     "SERVER",
-    "SOUND_IO_THREADS",
     "VERSION",
     "Client",
     "Cluster",

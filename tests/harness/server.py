@@ -34,8 +34,6 @@ def version_of(binary: str) -> tuple[int, ...]:
 
 
 VERSION = version_of(SERVER)
-# Valkey 9.1 with I/O threads loses parts of its replies to pipelines, with no module loaded too.
-SOUND_IO_THREADS = VERSION != (9, 1)
 
 
 def wait_until(condition: Callable[[], T], seconds: float = PATIENCE) -> T:

@@ -1,7 +1,8 @@
 """Clients that take plain commands, and send them through one of the module's interfaces."""
 
 from .client import Client, Word
-from .server import VERSION, Server
+from .features import HAS
+from .server import Server
 
 WAYS = ["plain", "ns", "as", "shadow"]
 
@@ -20,7 +21,7 @@ def use_ns_commands(client: Client, server: Server) -> Client:
 def log_in(server: Server, *credentials: str) -> Client:
     """A confined login, whose commands are plain where the server can rewrite those."""
     client = server.connect(*credentials)
-    return client if VERSION >= (7, 2) else use_ns_commands(client, server)
+    return client if HAS.callers else use_ns_commands(client, server)
 
 
 def tenant(server: Server, name: str, *options: str | int) -> Client:

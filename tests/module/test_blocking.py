@@ -78,7 +78,7 @@ def test_a_key_of_another_type_wakes_nobody(a, waiting):
     assert waiter.read() == ["q", "x"]
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 def test_a_group_s_reader_learns_that_its_stream_has_gone(a, waiting):
     a("XGROUP CREATE s g $ MKSTREAM")
     waiter = waiting("XREADGROUP GROUP g c BLOCK 0 STREAMS s >")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import VERSION
+from harness import HAS
 from harness.ways import log_in, shadow_login, tenant
 
 
@@ -31,10 +31,10 @@ def test_sharded_channels(connect):
 def test_a_subscription_outside_is_refused_with_the_name_to_use(connect):
     for command, name in ("SUBSCRIBE news", "a:news"), ("PSUBSCRIBE *", "a:*"), ("SSUBSCRIBE b:c", "a:b:c"):
         message = connect("a").error(command)
-        assert message.startswith("NOPERM") and (VERSION < (7, 2) or f"'{name}'" in message)
+        assert message.startswith("NOPERM") and (not HAS.callers or f"'{name}'" in message)
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 def test_some_users_get_the_prefix_added(connect, root):
     root("CONFIG SET ns.subscribe-prefixing a")
     subscriber = connect("a")
@@ -45,7 +45,7 @@ def test_some_users_get_the_prefix_added(connect, root):
     assert subscriber("UNSUBSCRIBE news") == ["unsubscribe", "a:news", 1]
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 def test_a_pattern_survives_a_change_to_the_tenant_and_a_config_rewrite(server, connect, root):
     subscriber = connect("a")
     subscriber("PSUBSCRIBE a:jobs.*")
@@ -63,7 +63,7 @@ def test_pubsub_counts_the_namespace_alone(connect, server):
     connect("a")("PSUBSCRIBE a:*"), connect("b")("PSUBSCRIBE b:*")
     assert (a("PUBSUB CHANNELS"), a("PUBSUB CHANNELS d*")) == (["c"], [])
     assert a("PUBSUB NUMSUB c a:c b:d") == ["c", 1, "a:c", 1, "b:d", 0]
-    assert VERSION < (7, 2) or a("PUBSUB NUMPAT") == 1
+    assert not HAS.callers or a("PUBSUB NUMPAT") == 1
 
 
 def test_a_tenant_gets_the_events_of_its_own_keys(connect, root):

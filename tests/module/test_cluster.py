@@ -9,7 +9,7 @@ import pytest
 
 from harness import Error, StartError, free_port, wait_until
 
-pytestmark = pytest.mark.since(7, 2)
+pytestmark = pytest.mark.needs("callers")
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_settings_that_would_misplace_keys_are_refused(start, line, cause):
         start("cluster-enabled yes", f"cluster-port {free_port()}", line)
 
 
-@pytest.mark.since(8, 0)
+@pytest.mark.needs("io_threads")
 def test_a_node_never_runs_with_io_threads(start):
     """They would ask the module for keys, which crashes the server."""
     with pytest.raises(StartError, match="io-threads 1"):

@@ -9,10 +9,10 @@ import time
 
 import pytest
 
-from harness import VERSION, wait_until
+from harness import HAS, wait_until
 from harness.cluster import CLI
 
-pytestmark = pytest.mark.since(7, 2)
+pytestmark = pytest.mark.needs("callers")
 
 # Each adds one to a counter, by a command that runs in place, one that is relayed, and both kinds of script.
 INCREMENTS = {
@@ -90,13 +90,13 @@ def test_resharding_loses_and_doubles_no_acknowledged_write(start_cluster):
     assert cluster.connect().map("NS.TENANT REGISTER after-slot-0-moved")["tenant_id"] == "t_1"
 
 
-@pytest.mark.skipif(VERSION < (8, 4), reason="the server has no atomic slot migration")
+@pytest.mark.needs("atomic_migration")
 def test_an_atomic_slot_migration_does_the_same(start_cluster):
     cluster = start_cluster()
     source, target = cluster.nodes[:2]
 
     def migrate():
-        if VERSION[0] == 8:
+        if HAS["cluster|migration"]:
             target.root("CLUSTER MIGRATION IMPORT 0 3000")
         else:
             source.root("CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", 0, 3000, "NODE", target.root("CLUSTER MYID"))

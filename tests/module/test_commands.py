@@ -4,12 +4,7 @@ import concurrent.futures
 
 import pytest
 
-from harness import SOUND_IO_THREADS, VERSION
 from harness.ways import tenant
-
-needs_io_threads = pytest.mark.skipif(
-    VERSION < (8, 0) or not SOUND_IO_THREADS, reason="the server has no working I/O threads for reads"
-)
 
 
 def test_getdel_stays_inside(a, root):
@@ -18,13 +13,13 @@ def test_getdel_stays_inside(a, root):
     assert root("GET k") == "p"
 
 
-@pytest.mark.since(7, 4)
+@pytest.mark.needs("hexpire")
 def test_a_field_can_expire(a):
     a("HSET h f v")
     assert a("HEXPIRE h 100 FIELDS 1 f") == [1]
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 @pytest.mark.parametrize("writer, outcome", [("a", None), ("b", ["OK"])])
 def test_watch_sees_the_tenant_s_own_writes_alone(way, a, writer, outcome):
     a("WATCH k")
@@ -122,13 +117,13 @@ def test_writes_wait_out_a_pause(way, root):
     assert [type(client.read()) for client in clients] == [int, type(None), str, int, int, int, type(None)]
 
 
-@needs_io_threads
+@pytest.mark.needs("io_threads")
 def test_pipelines_with_io_threads(start):
     a = tenant(start("io-threads 2"), "a")
     assert a.pipeline(["INCR n", "RPUSH q x", "BLPOP q 0"] * 5000)[-3:] == [5000, 1, ["q", "x"]]
 
 
-@needs_io_threads
+@pytest.mark.needs("io_threads")
 def test_io_threads_have_no_cause_to_ask_the_module_for_keys(start):
     """On Redis 8.8 that raced with replication, and crashed the server."""
     server, replica = start("io-threads 2"), start()

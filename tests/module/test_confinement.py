@@ -2,11 +2,11 @@
 
 import pytest
 
-from harness import VERSION, Error, wait_until
+from harness import Error, wait_until
 from harness.commands import keyed_commands
 from harness.ways import log_in, tenant
 
-pytestmark = pytest.mark.since(7, 2)
+pytestmark = pytest.mark.needs("callers")
 
 # What the contract lets a confined user run, beside commands with keys.
 KEYLESS = """
@@ -155,7 +155,7 @@ def test_client_list_and_config_show_nothing_of_a_neighbour(server, root):
     assert "caching would go stale" in a.error("CLIENT TRACKING ON")
 
 
-@pytest.mark.skipif(VERSION[0] != 8, reason="only Redis 8 comes with vector sets")
+@pytest.mark.needs("vadd")
 def test_another_module_s_commands_are_namespaced_if_listed(server, root):
     a, b = tenant(server, "a", "MAXKEYS", 1), tenant(server, "b")
     assert a("VADD v VALUES 2 1 0 east") == 1 and b("VADD v VALUES 2 0 1 north") == 1

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from harness import VERSION, Error
+from harness import HAS, Error
 from harness.commands import ALL_KEYS, keyed_commands, name_of, prepare, random_commands, snapshot
 
 # Timeouts are as short as the server's cron allows.
@@ -30,7 +30,7 @@ def comparable(reply, comparison, shadow):
 
 def is_beyond_the_interface(command, way):
     """PFDEBUG is an admin command, which a registered tenant lacks, and 7.0 cannot relay WATCH."""
-    return (command[0] == "PFDEBUG" and way.name == "plain") or (command[0] == "WATCH" and VERSION < (7, 2))
+    return (command[0] == "PFDEBUG" and way.name == "plain") or (command[0] == "WATCH" and not HAS.callers)
 
 
 @pytest.fixture

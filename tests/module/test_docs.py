@@ -28,7 +28,7 @@ def shown(reply):
     )
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 @pytest.mark.parametrize("name", TRANSCRIPTS)
 def test_a_transcript_is_what_the_server_says(server, name):
     """`...` in a reply stands for anything, and `sk_...` in a command for the last secret shown."""

@@ -47,7 +47,7 @@ def test_hash_fields_lose_their_prefix(server, root):
     assert a.map("HGETALL big") == {str(n): str(n) for n in range(3000)}
 
 
-@pytest.mark.since(7, 4)
+@pytest.mark.needs("hexpire")
 def test_a_field_keeps_its_ttl(server, root):
     a = tenant(server, "a")
     root("HSET h p:f v"), root("HEXPIRE h 1000 FIELDS 1 p:f")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import LIBRARY, VERSION, Error, StartError, wait_until
+from harness import HAS, LIBRARY, Error, StartError, wait_until
 from harness.commands import keyed_commands
 from harness.ways import tenant
 
@@ -145,14 +145,14 @@ def test_every_keyed_command_has_a_twin_that_describes_itself(root):
         assert {"write", "denyoom", "readonly"} & set(twin[2]) == {"write", "denyoom", "readonly"} & set(
             native[2]
         )
-        assert VERSION < (7, 2) or (twin[1], twin[6], twin[7]) == (native[1], native[6], native[7]), name
+        assert not HAS.callers or (twin[1], twin[6], twin[7]) == (native[1], native[6], native[7]), name
         assert root("COMMAND", "DOCS", f"ns.{name}")[f"ns.{name}"]["summary"]
     assert [a["name"] for a in root("COMMAND DOCS ns.as")["ns.as"]["arguments"]][:2] == ["tenant", "command"]
     assert any(line.startswith("NS.TENANT CREATE tenant") for line in root("NS.HELP"))
     assert root("NS.LOADTEST HELP")[0] == "NS.LOADTEST LOGIN [tenant]"
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 @pytest.mark.parametrize(
     "command, keys",
     [
@@ -237,7 +237,7 @@ def wait_for_unload(root):
     wait_until(lambda: root.pipeline(["MODULE UNLOAD ns"]) == ["OK"])
 
 
-@pytest.mark.skipif(VERSION >= (7, 2), reason="the server is newer than 7.0")
+@pytest.mark.skipif(HAS.callers, reason="the filter knows its callers")
 def test_what_needs_a_newer_server_says_so(root):
     for command in ["NS.WATCH k", "CONFIG SET ns.tenant-users a*", "NS.AS default SUBSCRIBE default:c"]:
         assert "needs Redis 7.2" in root.error(command)

@@ -1,6 +1,6 @@
 """The procedures of docs/operations.md that no other test follows."""
 
-from harness import VERSION, free_port, wait_until
+from harness import HAS, free_port, wait_until
 from harness.ways import log_in
 
 
@@ -45,7 +45,7 @@ def test_a_standalone_server_can_take_the_cluster_layout_before_it_moves(start, 
     server.root("NS.TENANT", "CREATE", "acme", "SECRET", secret)
     assert server.root.map("NS.TENANT IMPORT acme MATCH acme:* STRIP acme:")["moved"] == 1
     assert log_in(server, secret)("GET k") == "v" and server.root("KEYS *") == ["acme:06ky:k"]
-    if VERSION < (7, 2):
+    if not HAS.callers:
         return
 
     server.root("SAVE")

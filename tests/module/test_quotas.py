@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import VERSION, Error, wait_until
+from harness import HAS, Error, wait_until
 from harness.ways import log_in, tenant
 
 QUOTA = 8 << 20
@@ -53,7 +53,7 @@ def fill_hash(n):
     return f"HSET h{n // 50} f{n} {'x' * 12}"
 
 
-if VERSION >= (7, 2):
+if HAS.callers:
     GROWTH |= {
         "transactions of strings": in_transactions(GROWTH["small strings"]),
         "transactions that fill a hash": in_transactions(fill_hash),
@@ -136,7 +136,7 @@ def test_the_key_quota_is_exact(way, a, root):
     assert a.pipeline(["INCR x", "RENAME x z", "DEL z", "SET w v", "DBSIZE"]) == [3, "OK", 1, "OK", 100]
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 def test_transactions_cannot_pass_the_key_quota_together(server):
     secret = server.create_tenant("a", "MAXKEYS", 3)
     first, second = log_in(server, secret), log_in(server, secret)
@@ -149,7 +149,7 @@ def test_transactions_cannot_pass_the_key_quota_together(server):
     assert first("DBSIZE") == 2
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 def test_a_transaction_under_a_quota_needs_no_relay(server, root):
     a = tenant(server, "a", "MAXMEMORY", "1mb", "MAXKEYS", 9)
     before = root.info("ns")["ns_commands_relayed"]
@@ -157,7 +157,7 @@ def test_a_transaction_under_a_quota_needs_no_relay(server, root):
     assert root.info("ns")["ns_commands_relayed"] == before
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 def test_a_multi_that_the_server_rejects_begins_no_transaction(server):
     a = tenant(server, "a", "MAXKEYS", 1)
     a("SUBSCRIBE a:news")
@@ -187,7 +187,7 @@ def test_the_rate_has_a_burst_of_one_second(server, root):
     wait_until(lambda: a.pipeline(["GET k"]) == [None])
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 def test_a_user_without_access_cannot_spend_a_tenant_s_rate(server):
     a = tenant(server, "a", "MAXRATE", 5)
     outsider = server.user("outsider", "+@all ~outsider:*")
@@ -200,7 +200,7 @@ def test_the_number_of_clients(server):
     first, second = server.connect(secret), server.connect("a", secret)
     for login in ["AUTH", secret], ["HELLO", 3, "AUTH", "a", secret]:
         assert server.connect().error(*login).startswith("ERR max number of clients")
-    assert VERSION < (7, 2) or first("AUTH", secret) == "OK"
+    assert not HAS.callers or first("AUTH", secret) == "OK"
     second.close()
     wait_until(lambda: server.connect().pipeline([["AUTH", secret]]) == ["OK"])
 

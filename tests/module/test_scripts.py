@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from harness import VERSION, Error, wait_until
+from harness import HAS, Error, wait_until
 from harness.ways import tenant
 
 # A script with a loop is started in another way than one without.
@@ -112,7 +112,7 @@ def test_a_login_during_a_slow_script_lands_in_its_own_namespace(server, root):
     assert late("AUTH", "b", secret) == "OK"
     root("SCRIPT KILL")
     assert isinstance(a.read(), Error)
-    late("SET k v" if VERSION >= (7, 2) else "NS.SET k v")
+    late("SET k v" if HAS.callers else "NS.SET k v")
     assert root("KEYS *") == ["b:k"]
 
 
@@ -144,7 +144,7 @@ def relayed(root):
     return int(root.info("ns")["ns_commands_relayed"])
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 @BOTH_KINDS
 def test_the_server_runs_a_registered_tenant_s_script_by_itself(server, root, start_of_script):
     a, script = tenant(server, "a"), start_of_script + "return redis.call('INCR', KEYS[1])"

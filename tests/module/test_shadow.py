@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import VERSION, wait_until
+from harness import HAS, wait_until
 from harness.commands import ALL_KEYS, random_commands, snapshot
 from harness.ways import log_in, shadow_login, tenant
 
@@ -67,7 +67,7 @@ def test_no_command_leaves_a_shadow_key_without_its_ttl_or_changes_production(st
 def test_a_set_renews_a_ttl_unless_it_is_nearly_new(s, root, left, after):
     root("SET", "shadow:k", "old", "EX", left)
     assert s("SET k new GET") == "old" and s("GET k") == "new"
-    after = after if VERSION >= (7, 2) else 7200
+    after = after if HAS.callers else 7200
     assert after - 5 < s("TTL k") <= after
 
 
@@ -161,7 +161,7 @@ def test_credentials_alone_put_an_application_in_the_shadow(server, root):
     for credentials in login.values(), [login["password"]]:
         log_in(server, *credentials)("INCR n")
     assert server.root("KEYS *") == ["shadow:n"]
-    if VERSION < (7, 2):
+    if not HAS.callers:
         assert server.connect(*login.values()).error("SET shadow:k v").startswith("NOPERM")
 
     connection = server.connect(*login.values())

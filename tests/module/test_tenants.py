@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import VERSION, wait_until
+from harness import HAS, wait_until
 from harness.ways import log_in, shadow_login, tenant, use_ns_commands
 
 BROUGHT = "sk_" + "ab" * 16
@@ -80,7 +80,7 @@ def test_a_wrong_secret_never_falls_back_to_an_open_default_user(server):
         assert server.connect().error("AUTH", *credentials).startswith("WRONGPASS")
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 @pytest.mark.parametrize("rule", ["-eval", "-@scripting"])
 def test_an_edit_by_hand_can_forbid_scripts(server, root, rule):
     a, script = tenant(server, "a"), ["EVAL", "return redis.call('INCR', KEYS[1])", 1, "n"]
@@ -92,7 +92,7 @@ def test_an_edit_by_hand_can_forbid_scripts(server, root, rule):
     assert a(*script) == 2
 
 
-@pytest.mark.since(7, 2)
+@pytest.mark.needs("callers")
 def test_an_edit_by_hand_can_forbid_transactions(server, root):
     a = tenant(server, "a", "MAXKEYS", 1)
     root("ACL SETUSER a -multi")
@@ -112,7 +112,7 @@ def test_a_tenant_stays_harmless_without_the_module(start):
     secret = server.create_tenant("a")
     server.root("CONFIG REWRITE")
     users = [line for line in server.conf.read_text().splitlines() if line.startswith("user a ")]
-    if VERSION < (7, 2):
+    if not HAS.callers:
         assert "+get" not in users[0].split()
         return
     stock = start(*users, module=False)
@@ -232,7 +232,7 @@ def test_a_grace_keeps_the_old_secret_for_a_while(server, root):
     assert not before.is_closed() and can_log_in(server, old) and root("NS.TENANT", "RESOLVE", old)
     wait_until(before.is_closed)
     assert not can_log_in(server, "a", old) and root("NS.TENANT", "RESOLVE", old) is None
-    assert after.is_closed() == (VERSION < (7, 2))
+    assert after.is_closed() == (not HAS.callers)
 
 
 def test_suspension_cuts_off_everything_and_keeps_the_data(server, root):

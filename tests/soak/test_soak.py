@@ -11,13 +11,13 @@ import random
 import re
 import time
 
-from harness import SOUND_IO_THREADS, VERSION, Client, Error, wait_until
+from harness import HAS, Client, Error, wait_until
 from harness.ways import use_ns_commands
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 20))
 TENANTS = ["a", "b", "limited"]
 CONFIG = [
-    f"io-threads {2 if SOUND_IO_THREADS else 1}",
+    f"io-threads {2 if HAS.sound_threads else 1}",
     "appendonly yes",
     "maxmemory-policy allkeys-lru",
     "notify-keyspace-events KEA",
@@ -80,7 +80,7 @@ class World:
         return (
             name,
             ["AUTH", self.logins[name]],
-            self.hook if VERSION < (7, 2) or rng.random() < 0.3 else list,
+            self.hook if not HAS.callers or rng.random() < 0.3 else list,
         )
 
     def work(self, seed):

@@ -1,0 +1,43 @@
+"""What the server under test has, found by asking it."""
+
+from functools import cached_property
+
+from .server import VERSION, Server
+
+
+class Features:
+    """`HAS["hexpire"]` for a command, `HAS["cluster|migration"]` for a subcommand, or a property."""
+
+    @cached_property
+    def stock(self) -> tuple[set[str], dict[str, str]]:
+        with Server(module=False) as server:
+            return {name.lower() for name in server.root("COMMAND LIST")}, server.root.map("CONFIG GET *")
+
+    def __getitem__(self, name: str) -> bool:
+        return bool(getattr(self, name)) if name in vars(Features) else name in self.stock[0]
+
+    def setting(self, name: str) -> bool:
+        return name in self.stock[1]
+
+    @cached_property
+    def callers(self) -> bool:
+        """A command filter can tell who is calling."""
+        with Server() as server:
+            return server.root.info("ns")["ns_path"] == "filter"
+
+    @property
+    def sound_threads(self) -> bool:
+        """Valkey 9.1 with I/O threads loses parts of its replies to pipelines, with no module loaded too."""
+        return VERSION != (9, 1)
+
+    @property
+    def io_threads(self) -> bool:
+        """Working I/O threads that parse commands, which came with prefetching."""
+        return self.sound_threads and self.setting("prefetch-batch-max-size")
+
+    @property
+    def atomic_migration(self) -> bool:
+        return self["cluster|migration"] or self["cluster|migrateslots"]
+
+
+HAS = Features()
