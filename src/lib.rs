@@ -4,6 +4,8 @@
 
 mod cluster;
 mod commands;
+#[allow(dead_code)]
+mod compat;
 mod dispatch;
 mod error;
 mod host;
@@ -13,6 +15,8 @@ mod namespace;
 mod rewrite;
 mod settings;
 mod shadow;
+#[allow(dead_code, unused_imports)]
+mod spaces;
 mod tasks;
 mod tenants;
 mod usage;
@@ -27,6 +31,7 @@ host::entry::export!(load, unload);
 
 fn load(ctx: Ctx) -> Result<()> {
     settings::load(ctx)?;
+    compat::valkey::load(ctx);
     tenants::load()?;
     shadow::load();
     dispatch::load(ctx)?;
@@ -53,6 +58,7 @@ fn on_server_event(event: Event) {
     if matches!(event, Event::Swapped(..) | Event::LoadingStarted) {
         keyspace::databases_changed();
     }
+    compat::valkey::on_server_event(&event);
     usage::on_server_event(&event);
     dispatch::on_server_event(&event);
     tenants::on_server_event(&event);

@@ -7,11 +7,11 @@ use super::catalogue::Commands;
 use super::cross_database;
 use super::guard::Batch;
 use super::login::Login;
-use super::space::Space;
 use crate::error::{Result, error};
 use crate::host::{Intercepted, Str};
 use crate::rewrite::{self, Answer, Flags, Kind, Plan, Spec, View, Way};
 use crate::settings;
+use crate::spaces::Space;
 
 /// A command with its namespace and its caller.
 #[derive(Clone)]

@@ -150,7 +150,7 @@ impl Visit {
 /// Whether a caller of `NS.AS` is known to be one that may use up the tenant's limits.
 #[inline]
 fn may_act_for_tenant(call: &Call, session: &Session) -> bool {
-    let limits = call.space.account.as_ref().map(|account| account.limits());
+    let limits = call.space.account().map(|account| account.limits());
     if !limits.is_some_and(|limits| limits.maxrate > 0 || limits.bind_writes()) {
         return true;
     }

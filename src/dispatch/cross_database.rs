@@ -10,7 +10,8 @@ use crate::rewrite::{Args, Effect, Spec, other_database};
 #[inline]
 pub fn needs_pin(spec: &Spec, args: &(impl Args + ?Sized)) -> bool {
     spec.rule.effect == Some(Effect::CrossDatabase)
-        && host::events_move_clients()
+        && host::quirks().events_move_clients
+        && host::has_key_listeners()
         && spec.accepts(args.count())
         && other_database(spec, args).is_some()
 }

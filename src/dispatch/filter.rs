@@ -72,7 +72,9 @@ fn from_client(
             expect_script();
             unresolved::intercept(command, commands, entry);
         }
-        Some(session) if host::is_valkey() && may_be_a_script_s(command, commands, entry) => {
+        Some(session)
+            if host::quirks().pools_script_clients && may_be_a_script_s(command, commands, entry) =>
+        {
             // The server will say BUSY to a connection. If it is the script's, this fails closed.
             if session.login().confined {
                 refusal::refuse(command, None, &script::BUSY)
@@ -92,7 +94,7 @@ fn from_client(
 /// Notes a command that may start a script outside any namespace.
 pub fn expect_script() {
     script::note_pause();
-    if host::is_valkey() {
+    if host::quirks().pools_script_clients {
         SCRIPT_EXPECTED.get().set(true);
         shortcut::forget_all();
     }

@@ -3,11 +3,11 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use super::space::Space;
 use crate::error::{Error, Result, error, quoted};
 use crate::host::{self, Arg, Global, KeyAccess, Str, User};
 use crate::namespace::Role;
 use crate::rewrite::Spec;
+use crate::spaces::Space;
 use crate::{settings, tenants};
 
 const NOT_YOURS: Error = Error::fixed("NOPERM a confined user cannot act for a tenant with NS.AS");
@@ -67,18 +67,19 @@ impl Login {
 
     fn own_space(&self, shadow: bool) -> Result<Rc<Space>> {
         match Role::of(self.name.bytes()) {
-            Role::Plain => Space::get(Some(self.name.bytes()), shadow),
-            Role::Shadow(tenant) => Space::get(tenant, true),
+            Role::Plain => crate::spaces::get(Some(self.name.bytes()), shadow),
+            Role::Shadow(tenant) => crate::spaces::get(tenant, true),
         }
     }
 
     /// The namespace of a command that this user sends with these wrappers. `explicit` is for `NS.<X>`.
     #[inline(always)]
     pub fn space(&self, tenant: Option<Arg>, shadow: bool, explicit: bool) -> Result<Rc<Space>> {
+        tenants::check_layout()?;
         match tenant {
             None if !shadow => self.home.get_or_init(|| self.own_space(false)).clone(),
             None if self.confined || explicit => self.own_space(true),
-            None => Space::get(None, true),
+            None => crate::spaces::get(None, true),
             Some(_) if self.confined && Role::of(self.name.bytes()) != Role::Shadow(None) => Err(NOT_YOURS),
             Some(tenant) => space_of(tenant, shadow || self.confined),
         }
@@ -156,11 +157,11 @@ impl Login {
 #[inline]
 fn space_of(tenant: Arg, shadow: bool) -> Result<Rc<Space>> {
     let name = tenant.bytes();
-    if let Some(space) = Space::cached_tenant(name, shadow) {
+    if let Some(space) = crate::spaces::find(name, shadow).filter(|space| space.is_registered()) {
         return Ok(space);
     }
     if User::with(tenant, |_| ()).is_none() && tenants::live(name).is_none() {
         return Err(error!("ERR no tenant or ACL user {}; NS.TENANT LIST shows the tenants", quoted(name)));
     }
-    Space::get(Some(name), shadow)
+    crate::spaces::get(Some(name), shadow)
 }

@@ -26,7 +26,6 @@ mod relay;
 mod script;
 mod session;
 mod shortcut;
-mod space;
 mod transaction;
 mod unresolved;
 

@@ -9,11 +9,11 @@ use super::confine::Call;
 use super::filter::NOT_IN_TRANSACTION;
 use super::guard::{self, Claim, Write};
 use super::session::Session;
-use super::space::Space;
 use super::{answers, catalogue};
 use crate::error::{Error, Result};
 use crate::host::{Intercepted, Str};
 use crate::rewrite::{Effect, Growth, Keys, Kind, Spec, parse_integer};
+use crate::spaces::Space;
 
 #[derive(Default)]
 pub struct Transaction {
@@ -100,7 +100,7 @@ pub fn check_no_login_queued(session: &Session, spec: &Spec) -> Result<()> {
 #[inline]
 pub fn enter(session: &Session, space: &Rc<Space>) -> bool {
     let Some(open) = &mut *session.transaction.borrow_mut() else { return false };
-    if space.account.is_some() {
+    if space.account().is_some() {
         open.claim(space);
     }
     true

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_int};
 use redis_module::raw;
 
 use super::entry::OK;
-use super::{Arg, CallFlags, Ctx, Global, Reply, Str, is_valkey};
+use super::{Arg, CallFlags, Ctx, Global, Reply, Str, quirks};
 
 #[derive(Clone, Copy)]
 pub enum KeyAccess {
@@ -96,7 +96,7 @@ impl<'c> Ctx<'c> {
                 unsafe { api!(RedisModule_SetContextUser)(self.0.raw(), std::ptr::null()) }
             }
         }
-        if !is_valkey() {
+        if !quirks().scripts_need_a_user {
             return self.call_with(command, flags, args);
         }
         // SAFETY: a live context, and a user that lives as long as the module.

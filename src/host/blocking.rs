@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use redis_module::raw;
 
 use super::entry::{ERR, INTERNAL_ERROR, OK, guarded};
+use super::events::{Event, tell};
 use super::{Arg, Ctx, Global};
 
 type Argv = *mut *mut raw::RedisModuleString;
@@ -38,7 +39,12 @@ extern "C" fn on_ready<W: Waiter>(raw: *mut raw::RedisModuleCtx, _argv: Argv, _a
         Some(true) => {}
         None => ctx.reply_error(INTERNAL_ERROR.line().as_bytes()),
     }
+    note_unblocked(ctx);
     OK
+}
+
+fn note_unblocked(ctx: Ctx) {
+    guarded(|| tell(Event::Unblocked(ctx.client_id())));
 }
 
 extern "C" fn on_timeout<W: Waiter>(raw: *mut raw::RedisModuleCtx, _argv: Argv, _argc: c_int) -> c_int {
@@ -46,6 +52,7 @@ extern "C" fn on_timeout<W: Waiter>(raw: *mut raw::RedisModuleCtx, _argv: Argv, 
     let (ctx, waiter) =
         unsafe { (Ctx::from_raw(raw), &*api!(RedisModule_GetBlockedClientPrivateData)(raw).cast::<W>()) };
     guarded(|| waiter.time_out(ctx));
+    note_unblocked(ctx);
     OK
 }
 
@@ -67,6 +74,7 @@ extern "C" fn on_answer(raw: *mut raw::RedisModuleCtx, _argv: Argv, _argc: c_int
         (Ctx::from_raw(raw), &*api!(RedisModule_GetBlockedClientPrivateData)(raw).cast::<Answer>())
     };
     guarded(|| answer(ctx));
+    note_unblocked(ctx);
     OK
 }
 

@@ -98,13 +98,6 @@ impl<'c> Ctx<'c> {
         self.call(c"CONFIG", &[b"SET", name, value.to_string().as_bytes()]).map(drop)
     }
 
-    /// The version of Redis or of Valkey, such as `9.1.0`; empty if `INFO` has been renamed.
-    pub fn server_release(self) -> String {
-        let field = if super::is_valkey() { "valkey_version:" } else { "redis_version:" };
-        let info = self.call(c"INFO", &[b"server"]).map(|reply| reply.get().text()).unwrap_or_default();
-        info.lines().find_map(|line| line.strip_prefix(field)).unwrap_or_default().to_owned()
-    }
-
     fn call_words(self, command: &CStr, flags: CallFlags, words: &[&[u8]]) -> Result<Reply<'c>> {
         let args: Vec<Str> = words.iter().map(|word| Str::new(word)).collect();
         self.call_with(command, flags, Str::as_args(&args)).ok()

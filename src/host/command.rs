@@ -46,7 +46,7 @@ extern "C" fn enter<H: Handler>(
         });
     } else {
         // Work in other databases would leave Valkey's client there.
-        let db = super::events_move_clients().then(|| ctx.database());
+        let db = super::quirks().events_move_clients.then(|| ctx.database());
         if let Err(error) = guarded(|| H::run(ctx, args)).unwrap_or(Err(INTERNAL_ERROR)) {
             ctx.reply_error(error.line().as_bytes());
         }

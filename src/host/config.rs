@@ -29,8 +29,8 @@ struct Text {
 }
 
 extern "C" fn get_text(_name: *const c_char, data: *mut c_void) -> *mut raw::RedisModuleString {
-    // SAFETY: `data` is the leaked `Text` of `register`. The server copies the string at once.
-    unsafe { &*data.cast::<Text>() }.current.borrow().arg().raw()
+    // SAFETY: `data` is the leaked `Text` of `register`. The server copies the string at once, and takes null for none.
+    guarded(|| unsafe { &*data.cast::<Text>() }.current.borrow().arg().raw()).unwrap_or(std::ptr::null_mut())
 }
 
 extern "C" fn set_text(
@@ -41,11 +41,9 @@ extern "C" fn set_text(
 ) -> c_int {
     // SAFETY: `data` is the leaked `Text` of `register`, and the value lives until we return.
     let (text, value) = unsafe { (&*data.cast::<Text>(), Arg::from_raw(value)) };
-    match guarded(|| (text.store)(value.bytes())).unwrap_or(Err(INTERNAL_ERROR)) {
-        Ok(()) => {
-            text.current.replace(Str::new(value.bytes()));
-            OK
-        }
+    let store = || (text.store)(value.bytes()).map(|()| drop(text.current.replace(Str::new(value.bytes()))));
+    match guarded(store).unwrap_or(Err(INTERNAL_ERROR)) {
+        Ok(()) => OK,
         Err(refusal) => {
             // SAFETY: the server gave us this slot, and releases the string.
             unsafe { *error = Str::new(refusal.reason().as_bytes()).into_raw() };
@@ -56,7 +54,7 @@ extern "C" fn set_text(
 
 extern "C" fn get_number(_name: *const c_char, data: *mut c_void) -> c_longlong {
     // SAFETY: `data` is the static cell of `register`.
-    unsafe { &*data.cast::<Cell<i64>>() }.get()
+    guarded(|| unsafe { &*data.cast::<Cell<i64>>() }.get()).unwrap_or(0)
 }
 
 extern "C" fn set_number(
@@ -66,8 +64,7 @@ extern "C" fn set_number(
     _error: *mut *mut raw::RedisModuleString,
 ) -> c_int {
     // SAFETY: `data` is the static cell of `register`.
-    unsafe { &*data.cast::<Cell<i64>>() }.set(value);
-    OK
+    guarded(|| unsafe { &*data.cast::<Cell<i64>>() }.set(value)).map_or(ERR, |()| OK)
 }
 
 impl Ctx<'_> {

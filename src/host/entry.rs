@@ -7,7 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use redis_module::raw;
 
-use super::{Ctx, context, global, log_warning};
+use super::{Ctx, context, events, global, log_warning, quirks, timer};
 use crate::error::{Error, Result};
 
 pub type RawContext = raw::RedisModuleCtx;
@@ -19,17 +19,19 @@ pub(super) const ERR: c_int = raw::REDISMODULE_ERR as c_int;
 pub const INTERNAL_ERROR: Error =
     Error::fixed("ERR the ns module failed on this command; the server log has the cause");
 
-/// The first release with every API function that is used without a test.
-const OLDEST_SERVER: c_int = 0x07_00_06;
+/// Earlier releases corrupt their heap when a filter changes the arguments of a script's call.
+const OLDEST_SERVER: [u8; 3] = [7, 0, 8];
 
-// The server's allocator, so that `used_memory` counts what the module holds.
-#[cfg(not(any(test, fuzzing)))]
-#[global_allocator]
-static ALLOCATOR: redis_module::alloc::RedisAlloc = redis_module::alloc::RedisAlloc;
+/// All of every entry point runs in this; `None` if `work` panicked.
+#[inline(always)]
+pub(super) fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
+    global::note_lock_holder();
+    contained(work)
+}
 
 /// Runs `work`; `None` if it panicked.
-#[inline]
-pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
+#[inline(always)]
+pub fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).ok()
 }
 
@@ -64,10 +66,8 @@ pub unsafe fn load(raw_ctx: *mut RawContext, argc: c_int, start: fn(Ctx) -> Resu
         return ERR;
     }
     panic::set_hook(Box::new(|panic| log_warning(&format!("internal error: {panic}"))));
-    // SAFETY: the function takes no arguments, and is absent before Redis 6.0.9.
-    let version = unsafe { { raw::RedisModule_GetServerVersion }.map_or(0, |get| get()) };
-    if version < OLDEST_SERVER {
-        log_warning("not loaded: the module needs Redis 7.0.6 or later, or Valkey");
+    if quirks::release() < OLDEST_SERVER {
+        log_warning("not loaded: the module needs Redis 7.0.8 or later, or Valkey");
         return ERR;
     }
     if argc > 0 {
@@ -76,13 +76,16 @@ pub unsafe fn load(raw_ctx: *mut RawContext, argc: c_int, start: fn(Ctx) -> Resu
     }
     // SAFETY: the context lives until we return.
     let ctx = unsafe { Ctx::from_raw(raw_ctx) };
-    context::open_background(ctx);
-    super::valkey::detect(ctx);
-    conclude("not loaded", guarded(|| start(ctx)), false)
+    let outcome = guarded(|| {
+        context::open_background(ctx);
+        quirks::declare_options(ctx);
+        timer::open().and_then(|()| start(ctx))
+    });
+    conclude("not loaded", outcome, false)
 }
 
 pub fn unload(stop: fn() -> Result<()>) -> c_int {
-    conclude("not unloaded", guarded(stop), true)
+    conclude("not unloaded", guarded(|| events::check_no_jobs().and_then(|()| stop())), true)
 }
 
 fn conclude(failure: &str, outcome: Option<Result<()>>, unloading: bool) -> c_int {
@@ -92,8 +95,11 @@ fn conclude(failure: &str, outcome: Option<Result<()>>, unloading: bool) -> c_in
     }
     if outcome.is_ok() == unloading {
         // The library may stay mapped, and the next load must not meet this one's state.
-        context::close_background();
-        global::forget_all();
+        guarded(|| {
+            timer::close();
+            context::close_background();
+            global::forget_all();
+        });
     }
     if outcome.is_ok() { OK } else { ERR }
 }

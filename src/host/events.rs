@@ -6,8 +6,9 @@ use std::slice;
 
 use redis_module::raw;
 
-use super::entry::{OK, guarded};
-use super::{Arg, Ctx, Global, valkey};
+use super::entry::{OK, contained, guarded};
+use super::{Arg, Ctx, Global, listeners};
+use crate::error::{Error, Result};
 
 pub enum Event<'a> {
     /// `hz` times a second, except while loading or running a script.
@@ -16,7 +17,14 @@ pub enum Event<'a> {
     /// One database, or all of them.
     Flushed(Option<i32>),
     Swapped(i32, i32),
+    /// Each round of the event loop, also in the middle of a slow script or a load.
+    BeforeSleep,
+    AfterSleep,
+    /// A client that the module had blocked is about to go on.
+    Unblocked(u64),
     LoadingStarted,
+    /// Whether it succeeded or not.
+    LoadingEnded,
     ReplicaAttached,
     ModulesChanged,
     Configured(&'a [u8]),
@@ -27,7 +35,8 @@ type Listener = fn(Event);
 static LISTENER: Global<Cell<Option<Listener>>> = Global::new();
 
 /// As few as will do: the server walks this list each time that it overwrites or removes a key.
-const SERVER_EVENTS: [u64; 8] = [
+const SERVER_EVENTS: [u64; 9] = [
+    raw::REDISMODULE_EVENT_EVENTLOOP,
     raw::REDISMODULE_EVENT_CRON_LOOP,
     raw::REDISMODULE_EVENT_CLIENT_CHANGE,
     raw::REDISMODULE_EVENT_FLUSHDB,
@@ -44,17 +53,20 @@ extern "C" fn on_server_event(
     subevent: u64,
     data: *mut c_void,
 ) {
-    let Some(listener) = LISTENER.get().get() else { return };
-    let tell = |event: Event| _ = guarded(|| listener(event));
     // SAFETY: each event comes with the structure that it is read as, alive until we return.
-    unsafe {
+    guarded(|| unsafe {
         match (event.id, subevent) {
+            (raw::REDISMODULE_EVENT_EVENTLOOP, raw::REDISMODULE_SUBEVENT_EVENTLOOP_BEFORE_SLEEP) => {
+                tell(Event::BeforeSleep)
+            }
+            (raw::REDISMODULE_EVENT_EVENTLOOP, _) => tell(Event::AfterSleep),
             (raw::REDISMODULE_EVENT_CRON_LOOP, _) => {
-                valkey::start_listeners();
+                listeners::start_listeners();
                 tell(Event::Tick);
             }
-            (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED) => {
-                valkey::start_listeners()
+            (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED..) => {
+                listeners::start_listeners();
+                tell(Event::LoadingEnded);
             }
             (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
                 tell(Event::Disconnected((*data.cast::<raw::RedisModuleClientInfo>()).id));
@@ -83,7 +95,11 @@ extern "C" fn on_server_event(
             }
             _ => {}
         }
-    }
+    });
+}
+
+pub(super) fn tell(event: Event) {
+    LISTENER.get().get().inspect(|listener| listener(event));
 }
 
 bitflags::bitflags! {
@@ -116,6 +132,17 @@ pub trait KeyListener {
 
 type Job = Box<dyn FnOnce(Ctx)>;
 
+static PENDING_JOBS: Global<Cell<u64>> = Global::new();
+
+/// The server would run a job of `after_command` even if its module had gone in the same transaction.
+pub(super) fn check_no_jobs() -> Result<()> {
+    if PENDING_JOBS.get().get() == 0 {
+        Ok(())
+    } else {
+        Err(Error::fixed("ERR send MODULE UNLOAD outside a transaction"))
+    }
+}
+
 impl Ctx<'_> {
     pub fn listen_to_server(self, listener: Listener) {
         LISTENER.get().set(Some(listener));
@@ -139,11 +166,13 @@ impl Ctx<'_> {
             // SAFETY: the context, the C string and the key live until we return.
             let (ctx, event, key) =
                 unsafe { (Ctx::from_raw(ctx), CStr::from_ptr(event), Arg::from_raw(key)) };
-            guarded(|| L::on_key_event(ctx, KeyEvents::from_bits_retain(class), event.to_bytes(), key));
-            valkey::after_event(ctx);
+            guarded(|| {
+                contained(|| L::on_key_event(ctx, KeyEvents::from_bits_retain(class), event.to_bytes(), key));
+                listeners::after_event(ctx);
+            });
             OK
         }
-        valkey::subscribe(move || {
+        listeners::subscribe(move || {
             // SAFETY: a live context; the server drops the subscription when the module goes.
             unsafe {
                 api!(RedisModule_SubscribeToKeyspaceEvents)(
@@ -160,12 +189,17 @@ impl Ctx<'_> {
         extern "C" fn run(ctx: *mut raw::RedisModuleCtx, data: *mut c_void) {
             // SAFETY: `data` is the box below, run once; the context lives until we return.
             let (job, ctx) = unsafe { (Box::from_raw(data.cast::<Job>()), Ctx::from_raw(ctx)) };
-            guarded(|| job(ctx));
+            guarded(|| {
+                PENDING_JOBS.get().update(|jobs| jobs - 1);
+                job(ctx)
+            });
         }
         let data: *mut Job = Box::into_raw(Box::new(Box::new(job)));
         // SAFETY: either the server runs the job once, or it refuses and the box is ours again.
         unsafe {
-            if api!(RedisModule_AddPostNotificationJob)(self.raw(), Some(run), data.cast(), None) != OK {
+            if api!(RedisModule_AddPostNotificationJob)(self.raw(), Some(run), data.cast(), None) == OK {
+                PENDING_JOBS.get().update(|jobs| jobs + 1);
+            } else {
                 drop(Box::from_raw(data));
             }
         }

@@ -1,10 +1,10 @@
 //! Safe wrappers over the server's module API. Every `unsafe` line of the crate is in here.
 //!
 //! Soundness rests on two facts that the blocks below do not repeat. The server calls a module
-//! only while it holds its global lock, and the one thread that we start touches nothing in here
-//! but [`wake_main_thread`]. And each API pointer is filled in before our first line runs, or is
+//! only while it holds its global lock, and no other thread gets a context or a [`Global`]. And each API pointer is filled in before our first line runs, or is
 //! `None` on a server that lacks the function, where `api!` panics into a guarded entry point.
 #![allow(unsafe_code)]
+#![allow(dead_code, unused_imports)]
 
 /// One function of the module API.
 macro_rules! api {
@@ -12,44 +12,53 @@ macro_rules! api {
 }
 
 mod acl;
+#[cfg(not(any(test, fuzzing)))]
+mod allocator;
 mod blocking;
 mod bus;
 mod call;
+mod client;
 mod command;
 mod config;
 mod context;
 pub mod entry;
 mod events;
+mod exported;
 mod file_lock;
 mod filter;
 mod global;
 mod info;
 mod key;
+mod listeners;
 mod metadata;
+mod quirks;
 mod reply;
 mod server;
 mod string;
 mod timer;
-mod valkey;
 
 pub use acl::{KeyAccess, User};
 pub use blocking::{Parked, Waiter};
 pub use bus::{listen_to_bus, peers, send_on_bus};
 pub use call::{CallFlags, Reply, ReplyKind, ReplyRef};
+pub use client::{
+    ClientIdentity, can_confine_scripts, is_yielding, protecting, reprocess, script_is_running,
+    script_is_slow,
+};
 pub use command::Handler;
 pub use config::Setting;
 pub use context::{Ctx, State};
 pub use events::{Event, KeyEvents, KeyListener};
+pub use exported::used_memory;
 pub use file_lock::try_lock_file;
 pub use filter::{Filter, Intercepted, take_traffic};
 pub use global::Global;
 pub use info::{Info, InfoSource};
 pub use key::{KeyState, KeyType};
+pub use listeners::{has_key_listeners, hold_listeners_back, pin_database, start_listeners};
 pub use metadata::{ArgumentDoc, KeyRange, Metadata};
+pub use quirks::{knows_callers, quirks};
 pub use reply::Value;
-pub use server::{
-    client_info, is_paused, knows_callers, log_notice, log_warning, memory_ratio, now_ms, now_us,
-};
+pub use server::{client_info, exact_ms, is_paused, log_notice, log_warning, memory_ratio, now_ms, now_us};
 pub use string::{Arg, SharedStr, Str};
 pub use timer::{after, wake_main_thread};
-pub use valkey::{events_move_clients, is_valkey, pin_database, start_listeners};

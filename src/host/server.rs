@@ -6,17 +6,12 @@ use std::mem;
 use redis_module::raw;
 
 use super::entry::OK;
-
-/// Whether the command filter can tell who is calling, which it can from Redis 7.2 on.
-#[inline]
-pub fn knows_callers() -> bool {
-    // SAFETY: reads a pointer that was set at load.
-    unsafe { raw::RedisModule_CommandFilterGetClientId }.is_some()
-}
+use super::global::assert_lock_holder;
 
 /// Whether clients are paused. A write during a pause aborts the server.
 #[inline]
 pub fn is_paused() -> bool {
+    assert_lock_holder();
     // SAFETY: takes no arguments.
     unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }
 }
@@ -24,25 +19,44 @@ pub fn is_paused() -> bool {
 /// Memory in use as a share of `maxmemory`, counted as eviction counts it; 0 with no limit.
 #[inline]
 pub fn memory_ratio() -> f64 {
+    assert_lock_holder();
     // SAFETY: takes no arguments.
     f64::from(unsafe { api!(RedisModule_GetUsedMemoryRatio)() })
 }
 
-/// Unix time as of the start of the last command, which costs no system call from 7.2 on.
+/// Unix time, a few milliseconds old at most. The server's cached clock alone is as old as the start of
+/// the last command, which may have been a long one, and the system's coarse clock alone lags by a tick.
 #[inline]
 pub fn now_us() -> i64 {
-    // SAFETY: neither function takes arguments.
-    unsafe {
-        match raw::RedisModule_CachedMicroseconds {
-            Some(cached) => cached(),
-            None => api!(RedisModule_Milliseconds)() * 1000,
-        }
+    #[cfg(target_os = "linux")]
+    const COARSE: libc::clockid_t = libc::CLOCK_REALTIME_COARSE;
+    #[cfg(not(target_os = "linux"))]
+    const COARSE: libc::clockid_t = libc::CLOCK_REALTIME;
+    assert_lock_holder();
+    // SAFETY: takes no arguments.
+    match unsafe { { raw::RedisModule_CachedMicroseconds }.map(|cached| cached()) } {
+        Some(cached) => cached.max(read_clock(COARSE)),
+        None => read_clock(libc::CLOCK_REALTIME),
     }
 }
 
 #[inline]
 pub fn now_ms() -> i64 {
     now_us() / 1000
+}
+
+/// Unix time, at three times the cost of [`now_ms`].
+#[inline]
+pub fn exact_ms() -> i64 {
+    read_clock(libc::CLOCK_REALTIME) / 1000
+}
+
+#[inline]
+fn read_clock(clock: libc::clockid_t) -> i64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the system fills the structure.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
 }
 
 pub struct ClientInfo {
@@ -53,6 +67,7 @@ pub struct ClientInfo {
 
 /// The state of a connection. Costs a system call.
 pub fn client_info(id: u64) -> Option<ClientInfo> {
+    assert_lock_holder();
     // SAFETY: zeroes are valid for the structure, whose version tells the server how much to
     // fill; it ends the address with a NUL.
     unsafe {

@@ -5,11 +5,6 @@ use crate::host::{Arg, CallFlags, Ctx, Str};
 use crate::namespace::{Prefix, Stored};
 use crate::{settings, tenants};
 
-#[inline]
-pub fn is_on() -> bool {
-    !settings::get().shadow_readthrough.borrow().is_empty()
-}
-
 /// The name of the production key behind a shadow key, if `ns.shadow-readthrough` covers it.
 /// `namespace` is the shadow namespace that the command runs in.
 pub fn production_name<'k>(namespace: &Prefix, key: Stored<'k>) -> Option<Stored<'k>> {

@@ -27,11 +27,7 @@ pub fn reply_when_done(
 ) -> Result<()> {
     let mut work: Task<Result<Value>> = Box::pin(work);
     let can_wait = !ctx.state().intersects(State::CANNOT_WAIT);
-    let mut progress = poll(&mut work, can_wait.then(|| Instant::now() + SLICE));
-    if progress.is_pending() && kind != Work::Admin && ctx.would_hang_if_blocked(&[]) {
-        progress = poll(&mut work, None);
-    }
-    match progress {
+    match poll(&mut work, can_wait.then(|| Instant::now() + SLICE)) {
         Poll::Ready(outcome) => return outcome.map(|value| ctx.reply(&value)),
         Poll::Pending if !can_wait => {
             return Err(Error::fixed(

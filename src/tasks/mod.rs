@@ -59,7 +59,7 @@ pub fn run_slice() {
     executor.wanted.set(None);
     for _ in 0..waiting {
         let Some(mut task) = executor.tasks.borrow_mut().pop_front() else { break };
-        if host::entry::guarded(|| poll(&mut task, Some(end))) == Some(Poll::Pending) {
+        if host::entry::contained(|| poll(&mut task, Some(end))) == Some(Poll::Pending) {
             executor.tasks.borrow_mut().push_back(task);
         }
         if Instant::now() >= end {

@@ -13,7 +13,8 @@ use super::{acl, connections, events, gossip};
 use crate::error::{Error, Result, error};
 use crate::host::{self, Global, User};
 use crate::namespace::{LayoutSettings, Stored};
-use crate::{settings, usage};
+use crate::settings;
+use crate::spaces::{self, Standing};
 
 #[derive(Default)]
 struct Registry {
@@ -157,11 +158,12 @@ fn install(old: Option<&Record>, new: Rc<Record>) {
     if !new.is_tenant() {
         return;
     }
-    if old.is_some_and(|old| old.born != new.born) || new.life != Life::Live {
-        usage::close(&new.id);
-    }
-    if let (Life::Live, Ok(prefix)) = (new.life, settings::layout().tenant(new.id.as_bytes())) {
-        usage::open(&new.id, prefix, new.settings.value.limits);
+    let limits = new.settings.value.limits;
+    match new.life {
+        Life::Live if new.suspended.value => spaces::enrol(&new.id, new.born, Standing::Suspended(limits)),
+        Life::Live => spaces::enrol(&new.id, new.born, Standing::Active(limits)),
+        Life::Deleting => spaces::enrol(&new.id, new.born, Standing::Deleting),
+        Life::Deleted => spaces::retire(&new.id),
     }
 }
 

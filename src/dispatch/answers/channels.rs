@@ -1,11 +1,11 @@
 //! `PUBSUB`, for the channels of one namespace.
 
 use crate::dispatch::session;
-use crate::dispatch::space::Space;
 use crate::error::Result;
 use crate::host::{self, Arg, Ctx, Value};
 use crate::namespace::Stored;
 use crate::settings::NEEDS_FILTER;
+use crate::spaces::Space;
 
 /// As with `PUBLISH`, a name that has the prefix already stays as it is.
 fn stored(space: &Space, name: &[u8]) -> Vec<u8> {

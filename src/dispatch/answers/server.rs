@@ -5,11 +5,11 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use crate::dispatch::session;
-use crate::dispatch::space::Space;
 use crate::error::Result;
 use crate::host::{self, Arg, CallFlags, Ctx, State, Str, Value};
 use crate::keyspace::{self, Databases};
 use crate::rewrite::is_word;
+use crate::spaces::Space;
 use crate::tasks::{Work, reply_when_done};
 use crate::tenants;
 

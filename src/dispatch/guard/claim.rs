@@ -6,10 +6,10 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::{Write, look};
-use crate::dispatch::space::Space;
 use crate::error::Result;
 use crate::host::{Intercepted, Str};
 use crate::rewrite::{Args, Growth};
+use crate::spaces::Space;
 use crate::usage::{Need, Touch};
 
 pub struct Claim {

@@ -3,10 +3,10 @@
 use std::cell::{Cell, RefCell};
 
 use super::{Targets, Write};
-use crate::dispatch::space::Space;
 use crate::error::Result;
 use crate::host::{self, Global, Intercepted, SharedStr, Str};
 use crate::rewrite::{Growth, KeyUse, Spec, TtlEdit, TtlPolicy, ttl_edit};
+use crate::spaces::Space;
 use crate::usage::expiry::Watch;
 
 /// What makes a command obey the TTL policy.

@@ -13,11 +13,11 @@ pub use claim::Claim;
 pub use in_place::{Edit, edit_for, try_in_place};
 pub use write::{Targets, Write, look};
 
-use super::space::Space;
 use crate::error::Result;
 use crate::namespace::Stored;
 use crate::rewrite::{Args, Flags, Keys, Kind, Spec};
 use crate::shadow::{self, readthrough};
+use crate::spaces::Space;
 use crate::usage::Need;
 
 #[inline]
@@ -46,7 +46,7 @@ pub fn admit(space: &Space, need: Need, peak: u64, may_measure: bool) -> Result<
     if space.shadow {
         shadow::admit(need, peak)?;
     }
-    match &space.account {
+    match space.account() {
         Some(account) => account.admit(need),
         None => Ok(()),
     }

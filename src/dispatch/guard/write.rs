@@ -64,7 +64,7 @@ impl Sight {
             || demand.extent > SHORT_STRING
             || matches!(spec.rule.growth, Growth::From(_)))
             && host::knows_callers()
-            && space.account.as_ref().is_some_and(has_room);
+            && space.account().is_some_and(has_room);
         Self { demand, blind }
     }
 

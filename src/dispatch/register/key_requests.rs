@@ -17,8 +17,7 @@ const NO_THREADS: Error = Error::fixed(
 
 fn threads_would_ask() -> bool {
     let ctx = Ctx::background();
-    let never = (host::is_valkey() && !in_cluster()) || ctx.server_release().starts_with("7.");
-    !never && ctx.server_setting(b"io-threads") != Some(1)
+    ctx.server_setting(b"io-threads") != Some(1)
 }
 
 /// A standalone server can do without, since the relay checks the ACL itself. A cluster routes by them.

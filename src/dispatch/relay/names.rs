@@ -1,10 +1,10 @@
 //! Passes a reply on, with logical names where it had stored ones.
 
 use crate::dispatch::confine::Call;
-use crate::dispatch::space::Space;
 use crate::host::{Ctx, Reply, ReplyKind, ReplyRef};
 use crate::namespace::Stored;
 use crate::rewrite::Shape;
+use crate::spaces::Space;
 
 pub fn reply(ctx: Ctx, call: &Call, reply: &Reply) {
     let space = &call.space;

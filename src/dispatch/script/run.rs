@@ -64,7 +64,7 @@ pub fn run(ctx: Ctx, call: Call, stored: &[Arg]) -> Result<()> {
     let can_wait = !state.intersects(State::CANNOT_WAIT) && !state.contains(State::CLUSTER | State::REPLICA);
     if known::is_quick(spec, stored[1].bytes()) {
         ctx.forward(script.run(ctx, CallFlags::CLIENT_PROTOCOL)?.get());
-    } else if can_wait && !ctx.would_hang_if_blocked(stored) {
+    } else if can_wait {
         let protocol = if state.contains(State::RESP3) { CallFlags::RESP3 } else { CallFlags::empty() };
         script.run_later(ctx.park(), ctx.database(), protocol, Duration::ZERO);
     } else {

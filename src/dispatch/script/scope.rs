@@ -10,7 +10,6 @@ use crate::dispatch::catalogue::{self, Commands};
 use crate::dispatch::confine::{self, Call, Origin};
 use crate::dispatch::guard::{self, Batch, Edit, Write};
 use crate::dispatch::pending::{self, Pending};
-use crate::dispatch::space::Space;
 use crate::dispatch::{argv, refusal, session};
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Global, Intercepted, State, Str};
@@ -47,7 +46,7 @@ pub fn close() {
 
 /// The declared keys that do not exist, if they have to be counted.
 pub fn missing_keys(call: &Call, count: impl FnOnce() -> usize) -> u64 {
-    let counts_keys = call.space.account.as_ref().is_some_and(|account| account.limits().maxkeys > 0);
+    let counts_keys = call.space.account().is_some_and(|account| account.limits().maxkeys > 0);
     if counts_keys { count() as u64 } else { 0 }
 }
 
@@ -124,7 +123,7 @@ impl Scope {
     /// Redis has a client for scripts' calls alone, and any other script would have closed the scope.
     #[inline]
     fn is_running(&self, command: &Intercepted) -> bool {
-        (self.fake_client.get() == command.client_id() && !host::is_valkey())
+        (self.fake_client.get() == command.client_id() && !host::quirks().pools_script_clients)
             || Ctx::background().state().contains(State::IN_SCRIPT)
     }
 
@@ -163,7 +162,7 @@ impl Scope {
         }
         let mut call = Call { spec, ..self.call.clone() };
         if route.shadow {
-            call.space = Space::get(call.space.tenant.as_deref(), true)?;
+            call.space = crate::spaces::get(call.space.tenant.as_deref(), true)?;
         }
         self.confine_any(command, commands, call, route.explicit)
     }
@@ -226,7 +225,7 @@ impl Scope {
             return Ok(false);
         };
         // A script's arguments must not grow there (see `pending`).
-        if matches!(edit, Edit::AppendDeadline(..)) && host::is_valkey() {
+        if matches!(edit, Edit::AppendDeadline(..)) && host::quirks().pools_script_clients {
             return Ok(false);
         }
         if let Some(usage) = call.spec.only_key(command.count()) {

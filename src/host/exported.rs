@@ -1,0 +1,76 @@
+//! Functions of the server that the module API lacks. The servers are linked with their symbols
+//! exported, so `dlsym` finds them.
+//!
+//! This is the one table of them. Each may be missing, and then its feature says so. The server's
+//! structures are opaque here.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::NonNull;
+
+use super::global::Global;
+
+/// The server's `client *`. It is valid only until the server next frees clients.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(super) struct RawClient(NonNull<c_void>);
+
+macro_rules! exported {
+    ($($name:ident: fn($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        #[allow(non_snake_case)]
+        pub(super) struct Exported {
+            $(pub $name: Option<unsafe extern "C" fn($($argument),*) $(-> $result)?>,)*
+        }
+
+        impl Default for Exported {
+            fn default() -> Self {
+                Self {
+                    // SAFETY: every release that has the name has it with this signature.
+                    $($name: unsafe {
+                        std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($argument),*) $(-> $result)?>>(
+                            symbol(CStr::from_ptr(concat!(stringify!($name), "\0").as_ptr().cast::<c_char>())),
+                        )
+                    },)*
+                }
+            }
+        }
+    };
+}
+
+exported! {
+    lookupClientByID: fn(u64) -> Option<RawClient>;
+    protectClient: fn(RawClient);
+    unprotectClient: fn(RawClient);
+    queueClientForReprocessing: fn(RawClient);
+    isInsideYieldingLongCommand: fn() -> c_int;
+    scriptIsRunning: fn() -> c_int;
+    scriptIsTimedout: fn() -> c_int;
+    scriptGetCaller: fn() -> Option<RawClient>;
+    zmalloc_used_memory: fn() -> usize;
+}
+
+static EXPORTED: Global<Exported> = Global::new();
+
+#[inline(always)]
+pub(super) fn exported() -> &'static Exported {
+    EXPORTED.get()
+}
+
+/// The address of a function or variable of the server; null if it has none of that name.
+pub(super) fn symbol(name: &CStr) -> *mut c_void {
+    // SAFETY: a C string, and a handle that is always valid.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }
+}
+
+/// The connection with this id.
+#[inline]
+pub(super) fn client(id: u64) -> Option<RawClient> {
+    // SAFETY: the server looks the id up, and gives null for one that it lacks.
+    unsafe { exported().lookupClientByID?(id) }
+}
+
+/// The bytes that the server's allocator has handed out: `used_memory` of `INFO`, at no cost.
+#[inline]
+pub fn used_memory() -> Option<u64> {
+    // SAFETY: takes no arguments.
+    Some(unsafe { exported().zmalloc_used_memory?() } as u64)
+}
