@@ -1,26 +1,27 @@
-// Daily active users for a SaaS: one connection, and the tenant of each request added by a hook.
+// Daily active users for a SaaS: one connection, and the tenant of each request added by hook.js.
 // Usage: node app.js PORT
-import { Redis } from "ioredis";
+import { Tenants } from "./hook.js";
 
-// Sends every method call as `NS.AS <tenant> <command>`. Replies come as the server gives them.
-const forTenant = (redis, tenant) =>
-  new Proxy({}, { get: (_, command) => (...args) => redis.call("NS.AS", tenant, command, ...args) });
+const TODAY = "dau:2027-01-02";
+const tenants = new Tenants({
+  host: "127.0.0.1",
+  port: Number(process.argv[2]),
+  username: "web",
+  password: "password",
+});
 
-const server = { host: "127.0.0.1", port: Number(process.argv[2]) };
-const admin = new Redis(server);
-for (const tenant of ["acme", "globex"]) await admin.call("NS.TENANT", "CREATE", tenant, "LOGIN", "no");
-// The server has `ns.prefix-format t:%s:`, and this user may touch nothing outside `t:`.
-await admin.acl("SETUSER", "web", "on", ">web-password", "+@all", "-@admin", "~t:*");
-const shared = new Redis({ ...server, username: "web", password: "web-password" });
-
-for (const [tenant, userId] of [["acme", 1], ["acme", 7], ["acme", 7], ["globex", 1]]) {
-  await forTenant(shared, tenant).setbit("dau:2027-01-02", userId, 1);
+for (const [tenant, userIds] of Object.entries({ acme: [1, 7, 7], globex: [1] })) {
+  for (const userId of userIds)
+    await tenants.client(tenant).multi().setbit(TODAY, userId, 1).expire(TODAY, 86400).exec();
 }
 for (const tenant of ["acme", "globex"]) {
-  const client = forTenant(shared, tenant);
-  console.log(`${tenant}: ${await client.bitcount("dau:2027-01-02")} active, user 7: ${await client.getbit("dau:2027-01-02", 7)}`);
+  const client = tenants.client(tenant);
+  console.log(`${tenant}: ${await client.bitcount(TODAY)} active, user 7: ${await client.getbit(TODAY, 7)}`);
 }
 
-await shared.setbit("dau:2027-01-02", 9, 1).catch((error) => console.log(`without the wrapper: ${error.message.split(" ")[0]}`));
-admin.disconnect();
-shared.disconnect();
+try {
+  await tenants.client(undefined).setbit(TODAY, 9, 1);
+} catch {
+  console.log("without a tenant: refused");
+}
+tenants.disconnect();
