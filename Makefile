@@ -1,6 +1,6 @@
 # Each target finds or installs what it needs; see scripts/setup.sh.
 #
-# REDIS_SERVER  a server's path, or redis-7.0, redis-7.2, redis-8.8, valkey-9.1 (default: one on PATH)
+# REDIS_SERVER  a server's path, or a release such as redis-7.2, redis-8.8, valkey-9.1 (default: one on PATH)
 # SECONDS_EACH  how long the soak and each fuzzer run
 # ARGS          passed on to pytest, the benchmark, the soak or the fuzzer
 
@@ -20,7 +20,15 @@ DIST := redis-ns-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 FIND_SERVER = REDIS_SERVER=$$($(SETUP) server $(REDIS_SERVER)); export REDIS_SERVER REDIS_NS_LIBRARY=$(LIBRARY)
 python = python=$$($(SETUP) python tests/requirements.txt $(1)); PYTHONPATH=tests $$python
 
-.PHONY: build run cluster test test-clients test-packaging demo soak sanitize fuzz bench lint install dist clean
+MAVEN := mvn --batch-mode --quiet
+SHOP := examples/spring/target/shop.jar
+JAVA_CLIENTS := tests/clients/java/target/clients.jar
+GO_CLIENTS := tests/clients/go/target/clients
+# Leaves the shell in the Go module, with Go's own tools on PATH.
+IN_GO = go=$$($(SETUP) go tests/clients/go); export PATH=$$($$go env GOROOT)/bin:$$PATH CGO_ENABLED=0; cd tests/clients/go
+
+.PHONY: build run cluster test test-unit test-module test-clients test-packaging demo soak sanitize fuzz bench
+.PHONY: client-apps demo-apps lint lint-tools install dist clean
 
 build:
 	@$(SETUP) build
@@ -29,25 +37,45 @@ build:
 run: build
 	@$(FIND_SERVER); scripts/run.sh "$$REDIS_SERVER" $(LIBRARY) $(PORT)
 
-test: build
+test: test-unit test-module
+
+test-unit: build
 	cargo test --locked --quiet
+
+test-module: build
 	@$(FIND_SERVER); $(call python) -m pytest -n 2 tests/module $(ARGS)
 
 cluster: build
 	@$(FIND_SERVER); $(call python) scripts/cluster.py
 
-test-clients: build
+$(SHOP): examples/spring/pom.xml $(shell find examples/spring/src)
+$(JAVA_CLIENTS): tests/clients/java/pom.xml $(shell find tests/clients/java/src examples/spring/src)
+$(SHOP) $(JAVA_CLIENTS):
+	@$(SETUP) java
+	rm -rf $(@D)
+	$(MAVEN) -f $(dir $(@D))pom.xml package
+
+$(GO_CLIENTS): $(wildcard tests/clients/go/*.go tests/clients/go/go.*)
+	$(IN_GO); go build -o target/clients .
+
+client-apps: $(JAVA_CLIENTS) $(GO_CLIENTS)
+	@$(SETUP) python tests/requirements.txt tests/clients/requirements.txt >/dev/null
 	@$(SETUP) node tests/clients
+	@$(SETUP) node examples
 	@$(SETUP) program sidekiq ruby-sidekiq
 	@$(SETUP) program promtool prometheus
 	@$(SETUP) program prometheus-redis-exporter prometheus-redis-exporter
-	@$(FIND_SERVER); $(call python,tests/clients/requirements.txt) -m pytest -n 2 tests/clients $(ARGS)
+
+test-clients: build client-apps
+	@$(FIND_SERVER); $(call python) -m pytest -n 2 tests/clients $(ARGS)
 
 test-packaging: build
 	@$(FIND_SERVER); $(call python) -m pytest tests/packaging $(ARGS)
 
-demo: build
+demo-apps: $(SHOP)
 	@$(SETUP) node examples
+
+demo: build demo-apps
 	@$(FIND_SERVER); $(call python,examples/requirements.txt) examples/demo.py
 
 soak: build
@@ -75,18 +103,26 @@ ifneq ($(filter --full,$(ARGS)),)
 endif
 	@$(FIND_SERVER); export PATH=$$PATH:/usr/sbin; $(call python,bench/requirements.txt) bench/main.py $(ARGS)
 
-lint:
+lint-tools:
 	@$(SETUP) build
-	for crate in . bench/load fuzz; do cargo fmt --check --manifest-path $$crate/Cargo.toml; done
 	@$(SETUP) program clang-format clang-format
+	@$(SETUP) python .ci/requirements.txt examples/requirements.txt bench/requirements.txt >/dev/null
+	@$(SETUP) node .ci
+
+# The Java builds are lints too: their compiler treats every warning as an error.
+lint: lint-tools $(SHOP) $(JAVA_CLIENTS)
+	for crate in . bench/load fuzz; do cargo fmt --check --manifest-path $$crate/Cargo.toml; done
 	clang-format --dry-run --Werror bench/*.c tests/harness/*.c
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path bench/load/Cargo.toml --target-dir $(TARGET) -- -D warnings
 	RUSTFLAGS="--cfg fuzzing" cargo clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings
-	@python=$$($(SETUP) python .ci/requirements.txt examples/requirements.txt bench/requirements.txt); set -x; \
+	@python=$$($(SETUP) python); set -x; \
 		$$python -m ruff format --check .; $$python -m ruff check .; \
 		$$python -m mypy bench/*.py scripts/*.py examples/demo.py; \
-		for example in examples/*/app.py; do $$python -m mypy $$example; done
+		for example in examples/*/expected.txt; do $$python -m mypy $$(dirname $$example)/*.py; done
+	.ci/node_modules/.bin/biome ci --error-on-warnings
+	for project in examples/spring tests/clients/java; do $(MAVEN) -f $$project/pom.xml fmt:check; done
+	$(IN_GO); diff=$$(gofmt -d .); [ -z "$$diff" ] || { echo "$$diff"; exit 1; }; go vet .
 
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/lib/redis/modules" "$(DESTDIR)$(PREFIX)/share/doc/redis-ns"
@@ -101,4 +137,4 @@ dist: build
 
 clean:
 	cargo clean
-	rm -rf dist
+	rm -rf dist $(dir $(SHOP) $(JAVA_CLIENTS) $(GO_CLIENTS))

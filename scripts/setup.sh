@@ -5,6 +5,8 @@
 #   setup.sh server [NAME]      prints the path of a server; NAME is a path, or such as redis-7.2, valkey-9.1
 #   setup.sh python FILE...     prints the path of a Python that has these requirements
 #   setup.sh node DIRECTORY     installs the packages of that directory
+#   setup.sh java               a JDK and Maven
+#   setup.sh go MODULE          prints the path of a Go that is recent enough for that directory
 #   setup.sh program NAME PACKAGE
 #                               installs a system package unless NAME is on PATH
 #   setup.sh conda PACKAGE      prints the bin directory of a conda-forge package
@@ -16,6 +18,7 @@ default_server=redis-8.8
 say() { echo "setup: $*" >&2; }
 fail() { say "$*"; exit 1; }
 have() { command -v "$1" >/dev/null; }
+at_least() { printf '%s\n' "$1" "$2" | sort -C -V; }
 
 # Takes the package's name for apt, and then for dnf and Homebrew where those differ.
 system_install() {
@@ -62,7 +65,7 @@ build() {
 }
 
 version_of() { "$1" --version | sed -E 's/.* v=([0-9]+\.[0-9]+).*/\1/'; }
-is_recent() { [ "$(printf '7.2\n%s\n' "$(version_of "$1")" | sort -V | head -n 1)" = 7.2 ]; }
+is_recent() { at_least 7.2 "$(version_of "$1")"; }
 
 named_server() {
     case $1 in
@@ -120,11 +123,31 @@ node_packages() {
     fi
 }
 
+java_tools() {
+    have javac || system_install default-jdk-headless java-devel openjdk
+    at_least 17 "$(javac -version 2>&1 | sed -n 's/^javac //p')" || fail "the JDK on PATH is too old; install 17 or later"
+    have mvn || system_install maven
+}
+
+# Distributions' Go is often older than the libraries ask for.
+go_tool() {
+    local needed bin
+    needed=$(sed -n 's/^go //p' "$1/go.mod")
+    if have go && at_least "go$needed" "$(go env GOVERSION)"; then
+        command -v go
+    else
+        bin=$(conda_install "go-${needed%.*}" "go-nocgo=${needed%.*}") || exit
+        echo "$bin/go"
+    fi
+}
+
 case ${1:-} in
 build) build ;;
 server) server "${2:-}" ;;
 python) python "${@:2}" ;;
 node) node_packages "$2" ;;
+java) java_tools ;;
+go) go_tool "$2" ;;
 program) have "$2" || system_install "$3" ;;
 conda) conda_install "$2" "$2" ;;
 *) fail "usage: see the top of $0" ;;

@@ -16,10 +16,16 @@ const work = async (job) => {
 new Worker("work", work, { ...options(), concurrency: 4 });
 
 const opts = { attempts: 2, backoff: 20 };
-const jobs = await queue.addBulk(Array.from({ length: 50 }, (_, number) => ({ name: "job", data: { owner: tenant, number }, opts })));
-events.setMaxListeners(0), queue.setMaxListeners(0);
+const jobs = await queue.addBulk(
+  Array.from({ length: 50 }, (_, number) => ({ name: "job", data: { owner: tenant, number }, opts })),
+);
+events.setMaxListeners(0);
+queue.setMaxListeners(0);
 const results = await Promise.all(jobs.map((job) => job.waitUntilFinished(events, 30000)));
-assert.deepEqual(results, jobs.map((_, number) => `${tenant} did ${tenant}'s ${number}`));
+assert.deepEqual(
+  results,
+  jobs.map((_, number) => `${tenant} did ${tenant}'s ${number}`),
+);
 assert.equal(await queue.getCompletedCount(), 50);
 
 await options().connection.set("done", tenant);

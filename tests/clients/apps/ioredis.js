@@ -14,9 +14,15 @@ const popped = waiter.blpop("{job}:none", "{job}:queue", 10);
 await Promise.all(Array.from({ length: 100 }, (_, number) => client.set(`item:${number}`, tenant)));
 await client.rpush("{job}:queue", tenant);
 assert.deepEqual(await popped, ["{job}:queue", tenant]);
-assert.deepEqual(await client.multi().incr("{job}:n").get("{job}:n").exec(), [[null, 1], [null, "1"]]);
+assert.deepEqual(await client.multi().incr("{job}:n").get("{job}:n").exec(), [
+  [null, 1],
+  [null, "1"],
+]);
 
-client.defineCommand("twice", { numberOfKeys: 1, lua: "for i = 1, 2 do redis.call('INCR', KEYS[1]) end return KEYS[1]" });
+client.defineCommand("twice", {
+  numberOfKeys: 1,
+  lua: "for i = 1, 2 do redis.call('INCR', KEYS[1]) end return KEYS[1]",
+});
 assert.deepEqual([await client.twice("n"), await client.twice("n"), await client.get("n")], ["n", "n", "4"]);
 
 const nodes = cluster ? client.nodes("master") : [client];

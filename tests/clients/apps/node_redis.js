@@ -5,7 +5,10 @@ import { createClient, createCluster } from "redis";
 const [url, tenant, cluster] = process.argv.slice(2);
 const { username, password } = new URL(url);
 const connect = () =>
-  (cluster ? createCluster({ rootNodes: [{ url }], defaults: { username, password } }) : createClient({ url })).connect();
+  (cluster
+    ? createCluster({ rootNodes: [{ url }], defaults: { username, password } })
+    : createClient({ url })
+  ).connect();
 const [client, waiter, listener] = await Promise.all([connect(), connect(), connect()]);
 
 const popped = waiter.blPop(["{job}:none", "{job}:queue"], 10);
@@ -13,19 +16,24 @@ await Promise.all(Array.from({ length: 100 }, (_, number) => client.set(`item:${
 await client.rPush("{job}:queue", tenant);
 assert.deepEqual({ ...(await popped) }, { key: "{job}:queue", element: tenant });
 assert.deepEqual(await client.multi().incr("{job}:n").get("{job}:n").exec(), [1, "1"]);
-assert.equal(await client.eval("for i = 1, 2 do redis.call('INCR', KEYS[1]) end return KEYS[1]", { keys: ["n"] }), "n");
+assert.equal(
+  await client.eval("for i = 1, 2 do redis.call('INCR', KEYS[1]) end return KEYS[1]", { keys: ["n"] }),
+  "n",
+);
 
 const nodes = cluster ? await Promise.all(client.masters.map((node) => client.nodeClient(node))) : [client];
 const keys = new Set();
 for (const node of nodes) {
-  for await (const page of node.scanIterator({ MATCH: "item:*" })) page.forEach((key) => keys.add(key));
+  for await (const page of node.scanIterator({ MATCH: "item:*" })) for (const key of page) keys.add(key);
 }
 assert.equal(keys.size, 100);
 assert.equal(await client.get([...keys][0]), tenant);
 
 const me = await nodes[0].sendCommand(["NS.WHOAMI"]);
 let hear;
-const heard = new Promise((resolve) => (hear = resolve));
+const heard = new Promise((resolve) => {
+  hear = resolve;
+});
 await listener.sSubscribe((me.prefix ?? me[me.indexOf("prefix") + 1]) + "news", hear);
 await client.sPublish("news", tenant);
 assert.equal(await heard, tenant);
