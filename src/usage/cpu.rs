@@ -1,0 +1,334 @@
+//! Charges the main thread's time to the namespaces that cause it.
+//!
+//! The wall clock is read only when the server turns from one namespace to another. About once a
+//! millisecond, those times are settled against the thread's own CPU clock. That takes out the time
+//! in which the thread had no processor, and adds the work on sockets, which passes no filter.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::rate::Budget;
+use crate::error::{Error, Result};
+use crate::host::{self, Ctx, Event, Global, State, clock};
+
+pub const OVER_CPU: Error = Error::fixed(
+    "ERR rate limit exceeded for this tenant: its CPU share is used up; slow down, or have MAXCPU raised",
+);
+
+/// In nanoseconds, as are all times here.
+const SECOND: u64 = 1_000_000_000;
+/// Recent figures cover the present period and the one before.
+const PERIOD: u64 = 5 * SECOND;
+const SETTLE_AFTER: u64 = 1_000_000;
+/// The most that reading a small request and writing its reply is taken to cost.
+const MOST_FOR_A_TURN: u64 = 30_000;
+/// Writing a large reply is taken to cost at most this many times as much as making it.
+const MOST_FOR_REPLIES: u64 = 10;
+/// Work that is not a connection's.
+const NO_CLIENT: u64 = u64::MAX;
+
+/// The time that one namespace has taken, and what `MAXCPU` leaves it.
+#[derive(Default)]
+pub struct Meter {
+    settled: Cell<u64>,
+    /// Since the last settlement.
+    open: Cell<Share>,
+    open_commands: Cell<u64>,
+    is_listed: Cell<bool>,
+    period: Cell<u64>,
+    /// Time and commands, in that period and in the one before.
+    recent: Cell<[(u64, u64); 2]>,
+    budget: Cell<Budget>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Share {
+    /// By the wall clock, from its commands' arrival in the filter to the next caller's.
+    time: u64,
+    /// How often the server turned to one of its connections.
+    turns: u64,
+}
+
+pub struct Recent {
+    pub cpu_percent: f64,
+    pub commands_per_second: f64,
+}
+
+impl Meter {
+    pub fn used_usec(&self) -> u64 {
+        self.settled.get() / 1000
+    }
+
+    /// With the time that is not settled yet.
+    fn used(&self) -> u64 {
+        self.settled.get() + self.open.get().time
+    }
+
+    fn settle(&self, time: u64, now: u64) {
+        self.settled.update(|settled| settled + time);
+        self.open.take();
+        let [(earlier, commands), before] = self.periods(now);
+        self.recent.set([(earlier + time, commands + self.open_commands.take()), before]);
+        self.period.set(now / PERIOD);
+    }
+
+    fn periods(&self, now: u64) -> [(u64, u64); 2] {
+        match now / PERIOD - self.period.get() {
+            0 => self.recent.get(),
+            1 => [(0, 0), self.recent.get()[0]],
+            _ => Default::default(),
+        }
+    }
+
+    /// Over the last five to ten seconds.
+    fn recent_at(&self, now: u64) -> Recent {
+        let ([present, before], span) = (self.periods(now), (PERIOD + now % PERIOD) as f64);
+        Recent {
+            cpu_percent: (present.0 + before.0) as f64 * 100.0 / span,
+            commands_per_second: (present.1 + before.1) as f64 * SECOND as f64 / span,
+        }
+    }
+
+    /// How long until its next command will be let in.
+    pub fn wait(&self) -> Duration {
+        let Budget { percent, left, .. } = self.budget.get();
+        Duration::from_nanos((left.min(0).unsigned_abs() * 100).checked_div(percent).unwrap_or(0))
+    }
+
+    /// Fails if the namespace has had more than `percent` of the main thread. 0 is no limit.
+    #[inline(always)]
+    pub fn check(&self, percent: u64) -> Result<()> {
+        if percent == 0 || self.has_budget(percent) { Ok(()) } else { Err(OVER_CPU) }
+    }
+
+    #[inline(never)]
+    fn has_budget(&self, percent: u64) -> bool {
+        let (mut budget, now) = (self.budget.get(), clock::roughly_elapsed());
+        if budget.at != now || budget.percent != percent {
+            // One pipeline can keep the server from turning to anyone else.
+            STOPWATCH.get().lap();
+            budget = budget.updated(percent, now, self.used());
+            self.budget.set(budget);
+        }
+        budget.left > 0
+    }
+
+    pub fn recent(&self) -> Recent {
+        self.recent_at(clock::elapsed())
+    }
+}
+
+struct Stopwatch {
+    /// The client and the meter's address, 0 for an ordinary user's, as of the last command.
+    last: Cell<(u64, usize)>,
+    /// Whose time is running, and since when.
+    running: RefCell<Option<Rc<Meter>>>,
+    since: Cell<u64>,
+    /// Takes the time of ordinary users, which counts in the sharing.
+    ordinary: Rc<Meter>,
+    /// The meters with time to settle.
+    listed: RefCell<Vec<Rc<Meter>>>,
+    /// The two clocks at the last settlement.
+    settled_at: Cell<(u64, u64)>,
+    has_ticked: Cell<bool>,
+    had_child: Cell<bool>,
+}
+
+impl Default for Stopwatch {
+    fn default() -> Self {
+        Self {
+            last: Cell::new((NO_CLIENT, usize::MAX)),
+            running: RefCell::default(),
+            since: Cell::default(),
+            ordinary: Rc::default(),
+            listed: RefCell::default(),
+            settled_at: Cell::new((clock::elapsed(), clock::thread_cpu())),
+            has_ticked: Cell::default(),
+            had_child: Cell::default(),
+        }
+    }
+}
+
+static STOPWATCH: Global<Stopwatch> = Global::new();
+
+/// A client's command has come: the time from now on is this namespace's, or an ordinary user's.
+#[inline(always)]
+pub fn charge(client: u64, meter: Option<&Rc<Meter>>) {
+    let stopwatch = STOPWATCH.get();
+    let caller = (client, meter.map_or(0, |meter| Rc::as_ptr(meter).addr()));
+    if stopwatch.last.get() != caller {
+        stopwatch.turn_to(caller, meter);
+    }
+    if let Some(meter) = meter {
+        meter.open_commands.update(|commands| commands + 1);
+    }
+}
+
+/// A key has expired. The server's search for such keys follows the last command of a round, whose
+/// sender would otherwise pay for it.
+#[inline]
+pub fn charge_expiry(meter: Option<&Rc<Meter>>) {
+    let stopwatch = STOPWATCH.get();
+    if !host::script_is_running() {
+        stopwatch.switch(Some(meter.unwrap_or(&stopwatch.ordinary)));
+    }
+}
+
+/// Does background work at a namespace's cost.
+pub fn on_behalf<T>(meter: &Rc<Meter>, work: impl FnOnce() -> T) -> T {
+    let stopwatch = STOPWATCH.get();
+    let before = stopwatch.running.borrow().clone();
+    stopwatch.switch(Some(meter));
+    let result = work();
+    stopwatch.switch(before.as_ref());
+    result
+}
+
+/// To be called after all else that the module does at an event.
+pub fn on_server_event(event: &Event) {
+    let stopwatch = STOPWATCH.get();
+    match event {
+        Event::BeforeSleep => stopwatch.switch(None),
+        Event::AfterSleep => stopwatch.wake(),
+        Event::Tick => {
+            // The server's own chores have just run in the last caller's time. The long one is a fork.
+            let has_child = Ctx::background().state().contains(State::HAS_CHILD);
+            if has_child && !stopwatch.had_child.get() {
+                stopwatch.since.set(clock::elapsed());
+            }
+            stopwatch.had_child.set(has_child);
+            stopwatch.has_ticked.set(true);
+        }
+        _ => {}
+    }
+}
+
+/// Brings every meter up to date, for a report.
+pub fn settle() {
+    let stopwatch = STOPWATCH.get();
+    stopwatch.lap();
+    stopwatch.settle(clock::elapsed(), clock::thread_cpu());
+    stopwatch.running.borrow().iter().for_each(|meter| stopwatch.list(meter));
+}
+
+impl Stopwatch {
+    #[inline(never)]
+    fn turn_to(&self, caller: (u64, usize), meter: Option<&Rc<Meter>>) {
+        // Others are told that the server is busy, and the script runs on.
+        if host::script_is_slow() {
+            return;
+        }
+        let (meter, is_new_client) = (meter.unwrap_or(&self.ordinary), self.last.get().0 != caller.0);
+        self.switch(Some(meter));
+        self.last.set(caller);
+        meter.open.update(|share| Share { turns: share.turns + u64::from(is_new_client), ..share });
+    }
+
+    #[inline]
+    fn switch(&self, meter: Option<&Rc<Meter>>) {
+        if self.running.borrow().as_ref().map(Rc::as_ptr) != meter.map(Rc::as_ptr) {
+            self.lap();
+            self.running.replace(meter.inspect(|meter| self.list(meter)).cloned());
+            self.last.update(|(client, _)| (if meter.is_some() { client } else { NO_CLIENT }, usize::MAX));
+        }
+    }
+
+    fn list(&self, meter: &Rc<Meter>) {
+        if !meter.is_listed.replace(true) {
+            self.listed.borrow_mut().push(meter.clone());
+        }
+    }
+
+    fn lap(&self) {
+        let now = clock::elapsed();
+        self.add(now - self.since.replace(now));
+    }
+
+    fn add(&self, time: u64) {
+        if let Some(meter) = &*self.running.borrow() {
+            meter.open.update(|share| Share { time: share.time + time, ..share });
+        }
+    }
+
+    fn wake(&self) {
+        let (now, (then, cpu_then)) = (clock::elapsed(), self.settled_at.get());
+        // Commands also run between the event before the sleep and the sleep itself.
+        let unslept = if self.running.borrow().is_some() { now - self.since.get() } else { 0 };
+        let cpu = (now - then >= SETTLE_AFTER || unslept > MOST_FOR_A_TURN).then(clock::thread_cpu);
+        if unslept > 0 {
+            let unclaimed = cpu.map(|cpu| cpu.saturating_sub(cpu_then + self.total().time));
+            self.add(unclaimed.map_or(unslept, |unclaimed| unclaimed.min(unslept)));
+            self.running.take();
+            self.last.set((NO_CLIENT, usize::MAX));
+        }
+        cpu.inspect(|&cpu| self.settle(now, cpu));
+    }
+
+    fn total(&self) -> Share {
+        self.listed.borrow().iter().map(|meter| meter.open.get()).fold(Share::default(), |sum, share| Share {
+            time: sum.time + share.time,
+            turns: sum.turns + share.turns,
+        })
+    }
+
+    fn settle(&self, now: u64, cpu: u64) {
+        let (_, cpu_then) = self.settled_at.replace((now, cpu));
+        let rates = Rates::new(cpu.saturating_sub(cpu_then), self.total(), self.has_ticked.take());
+        for meter in self.listed.borrow_mut().drain(..) {
+            meter.is_listed.set(false);
+            meter.settle(rates.of(meter.open.get()), now);
+        }
+    }
+}
+
+/// How the thread's CPU time is shared out.
+struct Rates {
+    for_time: f64,
+    for_a_turn: u64,
+}
+
+impl Rates {
+    /// What no caller's time covers went into sockets: a like amount for each turn, and the rest for
+    /// large replies. If the server did its chores meanwhile, the rest is nobody's.
+    fn new(cpu: u64, all: Share, did_chores: bool) -> Self {
+        let for_a_turn =
+            cpu.saturating_sub(all.time).checked_div(all.turns).unwrap_or(0).min(MOST_FOR_A_TURN);
+        let most = all.time * if did_chores { 1 } else { 1 + MOST_FOR_REPLIES };
+        Self { for_time: most.min(cpu - for_a_turn * all.turns) as f64 / all.time.max(1) as f64, for_a_turn }
+    }
+
+    fn of(&self, share: Share) -> u64 {
+        (share.time as f64 * self.for_time) as u64 + share.turns * self.for_a_turn
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sockets_are_paid_by_the_turn_and_lost_time_by_nobody() {
+        let (heavy, chatty) = (Share { time: 800_000, turns: 1 }, Share { time: 200_000, turns: 99 });
+        let shares = |cpu, did_chores| {
+            let rates = Rates::new(cpu, Share { time: 1_000_000, turns: 100 }, did_chores);
+            (rates.of(heavy), rates.of(chatty))
+        };
+        assert_eq!(shares(1_500_000, false), (805_000, 695_000));
+        assert_eq!(shares(500_000, false), (400_000, 100_000));
+        assert_eq!(shares(25_000_000, true), (830_000, 3_170_000));
+    }
+
+    #[test]
+    fn recent_figures_forget() {
+        let meter = Meter::default();
+        for second in 100..112 {
+            meter.open_commands.set(30);
+            meter.settle(250 * 1_000_000, second * SECOND);
+        }
+        let recent = meter.recent_at(112 * SECOND);
+        assert_eq!((recent.cpu_percent, recent.commands_per_second), (25.0, 30.0));
+        assert_eq!(meter.recent_at(120 * SECOND).cpu_percent, 0.0);
+        assert_eq!(meter.used_usec(), 3_000_000);
+    }
+}
