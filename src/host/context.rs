@@ -28,6 +28,7 @@ bitflags::bitflags! {
         const CLUSTER = raw::REDISMODULE_CTX_FLAGS_CLUSTER;
         const LOADING = raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING;
         const AOF = raw::REDISMODULE_CTX_FLAGS_AOF;
+        const HAS_CHILD = raw::REDISMODULE_CTX_FLAGS_ACTIVE_CHILD;
         const RESP3 = raw::REDISMODULE_CTX_FLAGS_RESP3;
     }
 }

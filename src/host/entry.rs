@@ -97,6 +97,8 @@ fn conclude(failure: &str, outcome: Option<Result<()>>, unloading: bool) -> c_in
         // The library may stay mapped, and the next load must not meet this one's state.
         guarded(|| {
             timer::close();
+            super::watchdog::close();
+            super::lookahead::close();
             context::close_background();
             global::forget_all();
         });

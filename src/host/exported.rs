@@ -44,7 +44,15 @@ exported! {
     isInsideYieldingLongCommand: fn() -> c_int;
     scriptIsRunning: fn() -> c_int;
     scriptIsTimedout: fn() -> c_int;
+    scriptIsEval: fn() -> c_int;
     scriptGetCaller: fn() -> Option<RawClient>;
+    kvstoreGetDict: fn(*mut c_void, c_int) -> *mut c_void;
+    dictPrefetchKeys: fn(*const *mut c_void, *const *const c_void, usize);
+    kvstoreGetHashtable: fn(*mut c_void, c_int) -> *mut c_void;
+    hashtableIncrementalFindInit: fn(*mut c_void, *mut c_void, *const c_void);
+    hashtableIncrementalFindStep: fn(*mut c_void) -> bool;
+    hashtableIncrementalFindGetResult: fn(*mut c_void, *mut *mut c_void) -> bool;
+    hashtableObjectPrefetchValue: fn(*const c_void);
     zmalloc_used_memory: fn() -> usize;
 }
 

@@ -47,7 +47,12 @@ impl Ctx<'_> {
                 return skip_next(false);
             }
             TRAFFIC.store(true, Relaxed);
-            if guarded(|| F::filter(&mut Intercepted::new(raw))).is_none() {
+            let filter = || {
+                let mut command = Intercepted::new(raw);
+                command.check_foretold();
+                F::filter(&mut command)
+            };
+            if guarded(filter).is_none() {
                 guarded(|| F::refuse(&mut Intercepted::new(raw)));
             }
         }
@@ -73,6 +78,12 @@ impl Intercepted {
         if index == 0 {
             self.name = self.arg(0).raw();
         }
+    }
+
+    /// Of the server's own structure.
+    #[inline(always)]
+    pub(super) fn address(&self) -> usize {
+        self.raw.expose_provenance()
     }
 
     /// The first argument, without a call into the server.

@@ -5,6 +5,8 @@
 
 mod account;
 mod counts;
+#[allow(dead_code, unused_imports)]
+pub mod cpu;
 pub mod expiry;
 mod gauge;
 mod ledger;

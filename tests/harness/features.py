@@ -11,7 +11,7 @@ class Features:
     @cached_property
     def stock(self) -> tuple[set[str], dict[str, str]]:
         with Server(module=False) as server:
-            return {name.lower() for name in server.root("COMMAND LIST")}, server.root.map("CONFIG GET *")
+            return {name.lower() for name in server.root("COMMAND LIST")}, server.root.map("CONFIG GET * prefetch-batch-max-size")
 
     def __getitem__(self, name: str) -> bool:
         return bool(getattr(self, name)) if name in vars(Features) else name in self.stock[0]
@@ -24,6 +24,12 @@ class Features:
         """A command filter can tell who is calling."""
         with Server() as server:
             return server.root.info("ns")["ns_path"] == "filter"
+
+    @cached_property
+    def lookahead(self) -> bool:
+        """The module knows where this release keeps its queued commands."""
+        with Server() as server:
+            return server.root.info("ns")["ns_lookahead"] != "unsupported"
 
     @property
     def sound_threads(self) -> bool:
