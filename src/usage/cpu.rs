@@ -185,6 +185,12 @@ pub fn on_behalf<T>(meter: &Rc<Meter>, work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// The same for each slice of a task.
+pub async fn metered<T>(meter: Rc<Meter>, task: impl Future<Output = T>) -> T {
+    let mut task = std::pin::pin!(task);
+    std::future::poll_fn(|context| on_behalf(&meter, || task.as_mut().poll(context))).await
+}
+
 /// To be called after all else that the module does at an event.
 pub fn on_server_event(event: &Event) {
     let stopwatch = STOPWATCH.get();
