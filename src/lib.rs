@@ -4,7 +4,6 @@
 
 mod cluster;
 mod commands;
-#[allow(dead_code)]
 mod compat;
 mod dispatch;
 mod error;
@@ -12,6 +11,7 @@ mod host;
 mod keyspace;
 mod metrics;
 mod namespace;
+mod policy;
 mod rewrite;
 mod settings;
 mod shadow;

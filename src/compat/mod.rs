@@ -2,4 +2,5 @@
 //!
 //! `host::quirks` says which of them the running server needs.
 
+pub mod redis70;
 pub mod valkey;

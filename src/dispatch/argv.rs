@@ -2,16 +2,19 @@
 
 use std::cell::RefCell;
 
-use crate::host::{Arg, Global, Intercepted, Str};
+use crate::host::{Arg, Global, Intercepted, SharedStr, Str};
 use crate::namespace::{Logical, Prefix};
-use crate::rewrite::Args;
+use crate::policy::Edit;
+use crate::rewrite::{Args, Keys};
 
 pub trait Argv: Args {
     fn string(&self, index: usize) -> Arg<'_>;
 }
 
-pub trait Edit: Argv {
+pub trait Editable: Argv {
     fn put(&mut self, index: usize, value: Str);
+    fn append(&mut self, value: Str);
+    fn take_out(&mut self, index: usize);
 }
 
 macro_rules! argv {
@@ -42,18 +45,42 @@ macro_rules! argv {
 argv!(Intercepted, Intercepted::count, |command, index| command.arg(index), command.bytes(index));
 argv!([Arg<'_>], <[Arg]>::len, |args, index| args[index], args[index].bytes());
 argv!([Str], <[Str]>::len, |strings, index| strings[index].arg(), strings[index].bytes());
+argv!(Vec<Str>, Vec::len, |strings, index| strings[index].arg(), strings[index].bytes());
 
-impl Edit for Intercepted {
+impl Editable for Intercepted {
     #[inline(always)]
     fn put(&mut self, index: usize, value: Str) {
         self.replace(index, value);
     }
+
+    #[inline(always)]
+    fn append(&mut self, value: Str) {
+        self.insert(self.count(), value);
+    }
+
+    fn take_out(&mut self, index: usize) {
+        self.remove(index);
+    }
 }
 
-impl Edit for [Str] {
+impl Editable for Vec<Str> {
     fn put(&mut self, index: usize, value: Str) {
         self[index] = value;
     }
+
+    fn append(&mut self, value: Str) {
+        self.push(value);
+    }
+
+    fn take_out(&mut self, index: usize) {
+        self.remove(index);
+    }
+}
+
+/// Drops the wrappers before the command's own name.
+#[inline(always)]
+pub fn unwrap(command: &mut Intercepted, start: usize) {
+    (0..start).for_each(|_| command.remove(0));
 }
 
 pub fn owned(args: &[Arg]) -> Vec<Str> {
@@ -67,17 +94,59 @@ static SCRATCH: Global<RefCell<Vec<u8>>> = Global::new();
 const SCRATCH_KEPT: usize = 64 * 1024;
 
 #[inline(always)]
-pub fn add_prefix(
-    command: &mut (impl Edit + ?Sized),
-    places: impl IntoIterator<Item = usize>,
-    prefix: &Prefix,
-) {
+pub fn add_prefix(command: &mut impl Editable, keys: &Keys, prefix: &Prefix) {
     let scratch = &mut *SCRATCH.get().borrow_mut();
-    for index in places {
+    for (index, _) in keys.all() {
         let stored = Str::new(prefix.store(Logical(command.at(index)), scratch).0);
         command.put(index, stored);
     }
     if scratch.capacity() > SCRATCH_KEPT {
         *scratch = Vec::new();
+    }
+}
+
+struct Words {
+    deadline_option: SharedStr,
+    keep_ttl: SharedStr,
+    /// The same for many writes in a row.
+    deadline: RefCell<(i64, SharedStr)>,
+}
+
+impl Default for Words {
+    fn default() -> Self {
+        let [deadline_option, keep_ttl, zero] = [b"PXAT".as_slice(), b"KEEPTTL", b"0"].map(SharedStr::new);
+        Self { deadline_option, keep_ttl, deadline: RefCell::new((0, zero)) }
+    }
+}
+
+static WORDS: Global<Words> = Global::new();
+
+fn deadline_word(deadline: i64) -> Str {
+    let mut last = WORDS.get().deadline.borrow_mut();
+    if last.0 != deadline {
+        *last = (deadline, SharedStr::new(itoa::Buffer::new().format(deadline).as_bytes()));
+    }
+    last.1.share()
+}
+
+#[inline(always)]
+pub fn apply(command: &mut impl Editable, edit: Edit) {
+    match edit {
+        Edit::None => {}
+        Edit::AppendKeepTtl => command.append(WORDS.get().keep_ttl.share()),
+        Edit::AppendDeadline(deadline) => {
+            command.append(WORDS.get().deadline_option.share());
+            command.append(deadline_word(deadline));
+        }
+        Edit::Deadline(index, deadline) => {
+            command.put(index, WORDS.get().deadline_option.share());
+            command.put(index + 1, deadline_word(deadline));
+        }
+        Edit::Number(index, number) => command.put(index, Str::from_int(number)),
+        Edit::Remove(index) => command.take_out(index),
+        Edit::Conditions(from, word) => {
+            (from..command.count()).rev().for_each(|index| command.take_out(index));
+            word.into_iter().for_each(|word| command.append(Str::new(word.as_bytes())));
+        }
     }
 }

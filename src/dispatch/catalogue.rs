@@ -2,17 +2,13 @@
 
 use std::cell::Cell;
 
-use once_cell::sync::OnceCell;
-
 use crate::error::Result;
-use crate::host::{self, Ctx, Global, ReplyRef, SharedStr};
-use crate::rewrite::{Catalogue, Find, KeySpec, KeyUse, Spec};
+use crate::host::{self, Ctx, Global, Intercepted, ReplyRef, SharedStr};
+use crate::rewrite::{Catalogue, Entry, Find, KeySpec, KeyUse, Spec};
 use crate::tenants;
 
 pub struct Commands {
     pub catalogue: Catalogue,
-    /// No other module is loaded.
-    pub alone: bool,
     /// By `Spec::word_id`: the native name for `argv[0]`, and the name of the twin.
     names: Vec<(SharedStr, SharedStr)>,
 }
@@ -32,17 +28,17 @@ impl Commands {
 
 static CURRENT: Global<Cell<Option<&'static Commands>>> = Global::new();
 
-/// The catalogue as it was at load, for I/O threads. Built-in commands never change.
-pub static AT_LOAD: OnceCell<&'static Catalogue> = OnceCell::new();
-
-#[inline]
+#[inline(always)]
 pub fn current() -> &'static Commands {
     CURRENT.get().get().unwrap_or_else(|| load().expect("COMMAND answered at load"))
 }
 
+pub fn asks_for_namespace(command: &Intercepted) -> bool {
+    current().catalogue.find(command.name().bytes()).is_some_and(Entry::asks_for_namespace)
+}
+
 pub fn outdate() {
     CURRENT.get().set(None);
-    super::shortcut::forget_all();
 }
 
 /// An old catalogue is never freed: queued and blocked commands point into it.
@@ -54,11 +50,7 @@ pub fn load() -> Result<&'static Commands> {
         let twin = format!("ns.{}", spec.name.strip_prefix("ns.").unwrap_or(&spec.name));
         (SharedStr::new(spec.word.as_bytes()), SharedStr::new(twin.as_bytes()))
     });
-    let modules = Ctx::background().call(c"MODULE", &[b"LIST"]);
-    let is_ours = |module: ReplyRef| module.field("name").is_some_and(|name| name.bytes() == b"ns");
-    let alone = modules.is_ok_and(|modules| modules.get().items().all(is_ours));
-    let commands: &Commands = Box::leak(Box::new(Commands { names: names.collect(), catalogue, alone }));
-    AT_LOAD.get_or_init(|| &commands.catalogue);
+    let commands: &Commands = Box::leak(Box::new(Commands { names: names.collect(), catalogue }));
     CURRENT.get().set(Some(commands));
     tenants::learn_commands(&commands.catalogue);
     Ok(commands)

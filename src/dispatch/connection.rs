@@ -1,162 +1,131 @@
-//! A connection's command in a namespace that is known: in place if it can be, or else by relay.
+//! The adapter for connections: identifies a command's namespace from the credential and the wrappers.
 
-use std::rc::Rc;
-
-use super::catalogue::Commands;
-use super::confine::{self, Call, Origin};
-use super::guard::{self, Write};
-use super::relay::Ticket;
+use super::call::{Call, NOT_IN_TRANSACTION, Origin};
+use super::catalogue::{self, Commands};
+use super::pipeline::{self, Sender};
+use super::script::scope;
 use super::session::Session;
-use super::{argv, counters, script, transaction};
+use super::world::Setting;
+use super::{argv, effects, handoff, ordinary, transaction};
 use crate::error::Result;
-use crate::host::{self, Intercepted, KeyAccess, Str};
-use crate::rewrite::{Args, KeyUse, Kind, Route, Spec, Way};
+use crate::host::{self, Intercepted};
+use crate::policy::Moment;
+use crate::rewrite::{Args, Entry, Flags, Kind, Request};
 
-/// A connection in one namespace. It holds until the connection's login or transaction changes.
-pub struct Visit {
-    /// With the command that is being served.
-    call: Call,
-    pub session: Rc<Session>,
-    route: Route,
-    /// The filter runs before the server has checked the caller, and the relay after. So only a
-    /// caller known to be entitled may use up a tenant's limits in the filter.
-    pub may_spend: bool,
-    may_be_queued: bool,
-}
-
-impl Visit {
-    #[inline]
-    pub fn new(call: Call, session: Rc<Session>, route: Route) -> Self {
-        let may_spend = route.tenant_at.is_none() || may_act_for_tenant(&call, &session);
-        let may_be_queued = transaction::enter(&session, &call.space);
-        Self { call, session, route, may_spend, may_be_queued }
+#[inline(always)]
+pub fn intercept(command: &mut Intercepted, session: &Session) {
+    if session
+        .put_off
+        .borrow()
+        .as_ref()
+        .is_some_and(|name| name.arg().identity() == command.name().identity())
+    {
+        return;
     }
-
-    /// Whether a command of the same connection with these wrappers belongs here.
-    #[inline(always)]
-    pub fn is_for(&self, route: Route, command: &Intercepted) -> bool {
-        let own = self.route;
-        route.shadow == own.shadow
-            && (!route.shadow || route.explicit == own.explicit)
-            && match (route.tenant_at, own.tenant_at) {
-                (Some(at), Some(_)) => self.call.space.tenant.as_deref() == Some(command.at(at)),
-                (asked, own) => asked == own,
+    let commands = catalogue::current();
+    match commands.catalogue.find(command.name().bytes()) {
+        Some(entry) if entry.inert && !session.is_confined() && !session.awaits_login() => {
+            if let Err(error) = ordinary::check_keys(command, entry.spec, Some(session)) {
+                handoff::refuse(command, Some(session), &error);
             }
-    }
-
-    /// Takes a command without its wrappers. Returns whether it goes to the relay.
-    #[inline(always)]
-    pub fn serve(
-        &mut self,
-        command: &mut Intercepted,
-        commands: &Commands,
-        spec: &'static Spec,
-        explicit: bool,
-    ) -> Result<bool> {
-        self.call.spec = spec;
-        let space = &*self.call.space;
-        let only_key = spec.only_key(command.count()).filter(|_| self.may_spend && !space.reads_through());
-        let relayed = match only_key.map(|usage| (usage, guard::applies(spec, space))) {
-            Some((_, false)) => {
-                argv::add_prefix(command, [1], &space.prefix);
-                space.spend_command()?;
-                None
-            }
-            Some((usage, true)) if !self.may_be_queued => self.write_only_key(command, usage)?,
-            _ => self.rewrite_and_admit(command)?,
-        };
-        if let Some(origin) = relayed {
-            self.hand_to_relay(command, commands, origin);
-            return Ok(true);
         }
-        counters().in_place.update(|count| count + 1);
-        confine::run_in_place(command, commands, spec, explicit);
-        Ok(false)
-    }
-
-    #[inline(never)]
-    fn write_only_key(&self, command: &mut Intercepted, usage: KeyUse) -> Result<Option<Origin>> {
-        argv::add_prefix(command, [1], &self.call.space.prefix);
-        self.pass_guard(command, |command, db, wants_state| {
-            Write::of_only_key(command, usage, &self.call, db, wants_state)
-        })
-    }
-
-    /// Enforces the limits as far as the filter can. If the command needs the relay, returns what has been checked.
-    #[inline(never)]
-    fn rewrite_and_admit(&self, command: &mut Intercepted) -> Result<Option<Origin>> {
-        let Call { spec, space, login, .. } = &self.call;
-        let is_bare = !self.route.shadow && self.route.tenant_at.is_none() && !self.may_be_queued;
-        if spec.rule.kind == Kind::Script
-            && is_bare
-            && script::try_in_place(command, &self.call, &self.session)?
-        {
-            return Ok(None);
-        }
-        let plan = confine::rewrite(command, spec, space, login)?;
-        let in_place = plan.way == Way::InPlace && !guard::reads_through(command, &plan.keys, space);
-        if !confine::uses_data(spec, command.count()) {
-            Ok(None)
-        } else if !self.may_spend {
-            Ok(Some(Origin::Client))
-        } else if in_place && !guard::applies(spec, space) {
-            space.spend_command().map(|()| None)
-        } else if self.may_be_queued && self.session.in_transaction() {
-            let in_place = transaction::queue(command, &plan.keys, in_place, &self.call, &self.session)?;
-            Ok((!in_place).then_some(Origin::Transaction))
-        } else if in_place {
-            self.pass_guard(command, |command, db, wants_state| {
-                Write::inspect(command, &plan.keys, &self.call, db, wants_state)
-            })
-        } else {
-            Ok(Some(Origin::Client))
-        }
-    }
-
-    #[inline(always)]
-    fn pass_guard<'a, T: guard::Targets>(
-        &'a self,
-        command: &mut Intercepted,
-        inspect: impl FnOnce(&Intercepted, i32, bool) -> Result<Write<'a, T>>,
-    ) -> Result<Option<Origin>> {
-        let Call { spec, space, .. } = &self.call;
-        // A paused write runs later, when what the guard has seen may no longer be true.
-        let Some(edit) = guard::edit_for(command, spec, space).filter(|_| !host::is_paused()) else {
-            return Ok(Some(Origin::Client));
-        };
-        space.spend_command()?;
-        let write = inspect(command, self.session.database(), edit.wants_state())?;
-        let in_place = guard::try_in_place(command, &write, edit, Some(&self.session.watch))?;
-        Ok((!in_place).then_some(Origin::Counted))
-    }
-
-    #[inline(never)]
-    fn hand_to_relay(&self, command: &mut Intercepted, commands: &Commands, origin: Origin) {
-        // In a cluster, the relay cannot measure keys of other slots.
-        self.call.space.for_each_account(|account| account.settle_before(0));
-        confine::name_relay(command, commands, self.call.spec);
-        let queued = self.may_be_queued && self.session.in_transaction();
-        let mut tickets = self.session.tickets.borrow_mut();
-        if queued {
-            // Each ticket needs a name of its own.
-            command.replace(0, Str::new(command.name().bytes()));
-        } else {
-            tickets.clear();
-        }
-        tickets.push_back(Ticket::new(command.arg(0), Call { origin, ..self.call.clone() }));
+        entry => change(command, commands, entry, session),
     }
 }
 
-/// Whether a caller of `NS.AS` is known to be one that may use up the tenant's limits.
-#[inline]
-fn may_act_for_tenant(call: &Call, session: &Session) -> bool {
-    let limits = call.space.account().map(|account| account.limits());
-    if !limits.is_some_and(|limits| limits.maxrate > 0 || limits.bind_writes()) {
-        return true;
+/// A command that the filter may change, and so must not see twice.
+#[inline(never)]
+fn change(
+    command: &mut Intercepted,
+    commands: &'static Commands,
+    entry: Option<Entry<'static>>,
+    session: &Session,
+) {
+    let is_yielding = host::is_yielding();
+    let request = commands.catalogue.request(entry, command);
+    let outcome = if session.is_confined() || entry.is_some_and(Entry::asks_for_namespace) {
+        request.and_then(|request| in_namespace(command, commands, request, session, is_yielding))
+    } else {
+        from_ordinary_user(command, request, session)
+    };
+    if let Err(error) = outcome {
+        handoff::refuse(command, Some(session), &error);
     }
-    let any_key = Str::new(call.space.prefix.bytes());
-    (session.has_run.get() || call.login.name.bytes() != b"default" || session.in_transaction())
-        && [KeyAccess::Write, KeyAccess::Read]
-            .into_iter()
-            .any(|access| call.login.may_access([any_key.arg()], access))
+    if is_yielding {
+        session.put_off.replace(Some(command.name().hold()));
+    }
+}
+
+#[inline(always)]
+fn in_namespace(
+    command: &mut Intercepted,
+    commands: &'static Commands,
+    Request { spec, start, route }: Request<'static>,
+    session: &Session,
+    is_yielding: bool,
+) -> Result<()> {
+    transaction::check_no_login_queued(session, spec)?;
+    // A client must be able to end a transaction, or log in anew, whatever became of its tenant.
+    if spec.rule.kind == Kind::Harmless && (start == 0 || transaction::is_ended_by(spec)) {
+        argv::unwrap(command, start);
+        return effects::note(command, spec, Some(session));
+    }
+    let (space, proven) = session.space(route, command)?;
+    space.check_open()?;
+    argv::unwrap(command, start);
+
+    let mut setting = Setting::new(Moment::Next, Some(session.database()));
+    if !proven {
+        setting.moment = Moment::Unproven;
+    } else if session.in_transaction() {
+        transaction::enter(session, &space, &mut setting);
+    } else if is_yielding || ((space.is_guarded() || spec.rule.kind == Kind::Script) && host::is_paused()) {
+        setting.moment = Moment::Later;
+    }
+    let credential = session.credential();
+    let call = Call {
+        spec,
+        commands,
+        space,
+        credential,
+        client: session.id,
+        route,
+        origin: Origin::Client,
+        paid: false,
+    };
+    let sender = Sender { setting, session: Some(session), watch: &session.watch, unchecked: false };
+    if pipeline::serve(command, call, &sender)? && !matches!(spec.rule.kind, Kind::Data | Kind::Script) {
+        effects::note(command, spec, Some(session))?;
+    }
+    Ok(())
+}
+
+/// A plain command that is not inert.
+#[inline(never)]
+fn from_ordinary_user(
+    command: &mut Intercepted,
+    request: Result<Request<'static>>,
+    session: &Session,
+) -> Result<()> {
+    scope::close_in_place();
+    match request {
+        Ok(Request { spec, .. }) => {
+            transaction::check_no_login_queued(session, spec)?;
+            if spec.rule.kind == Kind::Admin && session.in_transaction() {
+                return Err(NOT_IN_TRANSACTION);
+            }
+            if spec.flags.contains(Flags::MODULE) {
+                session.doubt_login();
+            }
+            ordinary::check_keys(command, spec, Some(session))?;
+            effects::note(command, spec, Some(session))
+        }
+        // The server may take it for a command that we would have had to notice.
+        Err(unknown) if command.at(0).contains(&0) => Err(unknown),
+        // It may be a renamed `AUTH`.
+        Err(_) => {
+            session.doubt_login();
+            Ok(())
+        }
+    }
 }

@@ -1,21 +1,24 @@
 //! Commands that change what the filter knows of a connection, or that it has a say in.
 
+use super::call::Errand;
+use super::script::scope;
 use super::session::Session;
-use super::{catalogue, cross_database, script, transaction, unresolved};
+use super::{catalogue, handoff, transaction};
+use crate::compat::{redis70, valkey};
 use crate::error::{Error, Result};
 use crate::host::{Intercepted, Str};
 use crate::namespace::Globs;
-use crate::rewrite::{Args, Effect, Kind, Spec, is_word};
+use crate::rewrite::{Args, Effect, Entry, Kind, Request, Spec, is_word};
 use crate::tenants::{self, Verdict};
 
 /// Takes a command without wrappers. `session` is `None` where the caller is unknown.
 pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Session>) -> Result<()> {
     if spec.rule.effect == Some(Effect::Exec) {
         // The server ends the transaction even when it rejects the `EXEC`.
-        super::filter::expect_script();
+        scope::close_in_place();
         match session {
             Some(session) => transaction::exec(command, session),
-            None => unresolved::begin_transaction(),
+            None => redis70::note_exec(),
         }
     }
     if !spec.accepts(command.count()) {
@@ -26,7 +29,7 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
             log_in(command, session, (command.count() <= 3).then(|| command.count() - 1))?
         }
         (Some(Effect::Hello), _) => hello(command, session)?,
-        (Some(Effect::ScriptLoad), _) => script::learn(command.at(2)),
+        (Some(Effect::ScriptLoad), _) => _ = scope::note_source(command.at(2)),
         (Some(Effect::SetUser), _) if command.count() > 3 => {
             if let Some(rule) = tenants::before_edit_by_hand(command.at(2)) {
                 command.insert(3, Str::new(rule));
@@ -34,11 +37,13 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         }
         (Some(Effect::GetKeys), _) => unwrap_question(command)?,
         (Some(Effect::Echo), None) if tenants::is_sync(command.at(1)) => {
-            // Grows first, which is safe in a script too (see `pending`).
+            // Grows first, which is safe in a script too on every release.
             command.insert(0, Str::new(b"ns.relay"));
             command.replace(1, Str::new(b"sync"));
         }
-        _ if cross_database::needs_pin(spec, command) => cross_database::intercept(command, spec),
+        _ if valkey::would_move_client(spec, command) => {
+            handoff::send(command, session, Errand::KeepDatabase(spec))
+        }
         (Some(Effect::Reset), Some(session)) => {
             transaction::discard(session);
             session.doubt_login();
@@ -59,14 +64,15 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
     Ok(())
 }
 
-/// `COMMAND GETKEYS`: the keys of a wrapped command are those of the command itself.
+/// `COMMAND GETKEYS`: the keys of a twin or a wrapped command are those of the native command.
 fn unwrap_question(command: &mut Intercepted) -> Result<()> {
-    let catalogue = &catalogue::current().catalogue;
+    let commands = catalogue::current();
     let asked: Vec<&[u8]> = (2..command.count()).map(|index| command.at(index)).collect();
-    let first = asked.first().and_then(|name| catalogue.find(name));
-    if first.is_some_and(|entry| matches!(entry.spec.rule.kind, Kind::As | Kind::Shadow)) {
-        let start = catalogue.request(first, asked.as_slice())?.start;
+    let first = asked.first().and_then(|name| commands.catalogue.find(name));
+    if first.is_some_and(Entry::asks_for_namespace) {
+        let Request { spec, start, .. } = commands.catalogue.request(first, asked.as_slice())?;
         (0..start).for_each(|_| command.remove(2));
+        command.replace(2, commands.native_name(spec));
     }
     Ok(())
 }
@@ -107,10 +113,10 @@ fn log_in(command: &mut Intercepted, session: Option<&Session>, password_at: Opt
 }
 
 fn check_config(command: &Intercepted, session: &Session) -> Result<()> {
-    let login = session.login();
+    let credential = session.credential();
     let confines_caller = |at: usize| {
         is_word(command.at(at), "ns.tenant-users")
-            && Globs::parse(command.at(at + 1)).matches(login.name.bytes())
+            && Globs::parse(command.at(at + 1)).matches(credential.name.bytes())
     };
     if (2..command.count() - 1).step_by(2).any(confines_caller) {
         return Err(Error::fixed(
@@ -124,9 +130,9 @@ fn note_patterns(command: &Intercepted, spec: &Spec, session: &Session) {
     let named = (1..command.count()).map(|index| command.at(index));
     match spec.name.as_str() {
         "psubscribe" => {
-            let login = session.login();
+            let login = session.credential();
             named.clone().for_each(|pattern| tenants::grant_pattern(login.name.bytes(), pattern));
-            if login.check_command(spec, command.arg(0), command).is_ok() {
+            if login.check_command(session.database(), spec, command.arg(0), command).is_ok() {
                 session.patterns.borrow_mut().extend(named.map(<[u8]>::to_vec));
             }
         }

@@ -1,59 +1,43 @@
-//! A command's way from the filter to its reply.
+//! A command's way from the filter to its reply. Every command in a namespace takes five steps:
 //!
 //! ```text
-//! filter: who is it? -- ordinary user, plain command --> untouched
-//!    |
-//! confine: rewrite, and ask the guard
-//!    |-- in place: NS.SET k v becomes SET acme:k v, and the server runs it
-//!    |-- relay:    a command of ours runs it (relay, script) or replies itself (answers)
-//!    '-- refusal
+//! identify -> rewrite -> decide -> run -> settle
 //! ```
+//!
+//! `filter` finds the sender, whose adapter (`connection`, `script`, `stranger`) identifies the
+//! namespace. `pipeline` does the rest, or hands the command to `relay`, which comes back to it.
 
 mod answers;
 mod argv;
+mod call;
 mod catalogue;
-mod confine;
 mod connection;
-mod cross_database;
+mod counters;
+mod credential;
 mod effects;
 mod filter;
-mod guard;
-mod login;
-mod pending;
-mod refusal;
+mod handoff;
+mod ordinary;
+mod pipeline;
 mod register;
 mod relay;
+mod room;
 mod script;
 mod session;
-mod shortcut;
+mod stranger;
 mod transaction;
-mod unresolved;
+mod world;
 
-use std::cell::Cell;
+pub use counters::counters;
 
 use crate::error::{Error, Result};
-use crate::host::{Ctx, Event, Global};
+use crate::host::{Ctx, Event};
 use crate::namespace::Role;
 use crate::{settings, tenants};
-
-#[derive(Default)]
-pub struct Counters {
-    pub in_place: Cell<u64>,
-    pub relayed: Cell<u64>,
-    pub refused: Cell<u64>,
-}
-
-static COUNTERS: Global<Counters> = Global::new();
-
-#[inline]
-pub fn counters() -> &'static Counters {
-    COUNTERS.get()
-}
 
 pub fn load(ctx: Ctx) -> Result<()> {
     let commands = catalogue::load()?;
     register::all(ctx, &commands.catalogue)?;
-    script::read_threshold();
     ctx.install_filter::<filter::CommandFilter>();
     Ok(())
 }
@@ -76,23 +60,20 @@ pub fn check_unload() -> Result<()> {
 pub fn on_server_event(event: &Event) {
     match *event {
         Event::Disconnected(client) => {
-            shortcut::forget(client);
+            room::release(client);
             session::forget(client);
         }
         Event::ModulesChanged => catalogue::outdate(),
         Event::Tick => {
             // The tenants' ACL is about to be made from it.
             catalogue::current();
-            // A backend's right to use up a tenant's limits follows its ACL, whose changes have no event.
-            shortcut::forget_all();
-            script::tick();
+            session::tick();
+            script::scope::close_in_place();
         }
-        Event::Configured(b"busy-reply-threshold" | b"lua-time-limit") => script::read_threshold(),
-        Event::Configured(b"io-threads") => register::threads_changed(),
         Event::Configured(b"ns.module-commands") => tenants::learn_commands(&catalogue::current().catalogue),
-        Event::Configured(b"ns.subscribe-prefixing") => login::outdate_all(),
+        Event::Configured(b"ns.subscribe-prefixing") => credential::outdate_all(),
         Event::Configured(b"ns.tenant-users") => {
-            login::outdate_all();
+            credential::outdate_all();
             session::close_newly_confined();
         }
         _ => {}

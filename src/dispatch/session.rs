@@ -1,5 +1,5 @@
 //! What the filter remembers of a connection. None of it decides a namespace: that follows from the
-//! login and the command alone, and this only saves asking the server each time.
+//! credential and the command alone, and this only saves asking the server each time.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -7,20 +7,23 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::catalogue::Commands;
-use super::login::{self, Login};
-use super::relay::Ticket;
-use super::transaction::Transaction;
-use crate::host::{self, Ctx, Global, Intercepted, Str};
+use super::call::Ticket;
+use super::credential::Credential;
+use super::room::Claims;
+use crate::error::Result;
+use crate::host::{self, Ctx, Global, KeyAccess, Str, client_field};
+use crate::rewrite::{Args, Route, parse_integer};
+use crate::spaces::Space;
 use crate::tenants;
 use crate::usage::expiry::Watch;
 
 pub struct Session {
     pub id: u64,
-    login: RefCell<Rc<Login>>,
-    /// The `login::epoch` of `login`; `None` after a command that may have changed the user.
-    epoch: Cell<Option<u64>>,
+    credential: RefCell<Rc<Credential>>,
+    /// A command may have changed the user.
+    doubted: Cell<bool>,
     database: Cell<Option<i32>>,
+    last: RefCell<Option<Destination>>,
     /// A command of the client has been run, so it is not one that has yet to log in as `default`.
     pub has_run: Cell<bool>,
     pub has_subscribed: Cell<bool>,
@@ -29,122 +32,228 @@ pub struct Session {
     /// For the command on its way to the relay, or those of a transaction, in order.
     pub tickets: RefCell<VecDeque<Ticket>>,
     pub watch: Cell<Option<Watch>>,
-    /// The name of the last command that the filter may have changed.
-    filtered: RefCell<Option<Str>>,
+    /// The name of a command that came while another module yielded, and so may pass the filter again.
+    pub put_off: RefCell<Option<Str>>,
     /// Of `PSUBSCRIBE`, for `PUBSUB NUMPAT`.
     pub patterns: RefCell<HashSet<Vec<u8>>>,
 }
 
-static SESSIONS: Global<RefCell<HashMap<u64, Rc<Session>>>> = Global::new();
-
-#[inline]
-pub fn find(client: u64) -> Option<Rc<Session>> {
-    SESSIONS.get().borrow().get(&client).cloned()
+#[derive(Default)]
+pub struct Transaction {
+    /// The server is known to have accepted the `MULTI`.
+    pub confirmed: bool,
+    pub began_confined: bool,
+    pub login_queued: bool,
+    pub select_queued: bool,
+    /// Where commands queued from now on will run, after a `SELECT`.
+    pub database: Option<i32>,
+    pub claims: Claims,
 }
 
-pub fn all() -> Vec<Rc<Session>> {
-    SESSIONS.get().borrow().values().cloned().collect()
+/// Where its last proven command went, which is mostly where the next one goes.
+struct Destination {
+    route: Route,
+    space: Rc<Space>,
+    /// A change to an ACL has no event, so this holds for one tick.
+    tick: u64,
 }
 
-pub fn forget(client: u64) {
-    let session = SESSIONS.get().borrow_mut().remove(&client);
-    drop(session);
+/// Ids count up, so connections that are open at the same time rarely share a slot.
+const SLOTS: usize = 1024;
+
+/// A client that was seen lately, and its session if it has a user.
+type Recent = (Option<u64>, Option<Rc<Session>>);
+
+struct Sessions {
+    all: RefCell<HashMap<u64, Rc<Session>>>,
+    recent: [RefCell<Recent>; SLOTS],
+    ticks: Cell<u64>,
 }
 
-/// The session of a client, with its login up to date. `None` for a client without a user: the
-/// primary's link, the AOF, a script or another module.
-#[inline]
-pub fn of(client: u64) -> Option<Rc<Session>> {
-    match find(client) {
-        Some(session) if session.epoch.get() == Some(login::epoch()) => Some(session),
-        outdated => refresh(client, outdated),
+impl Default for Sessions {
+    fn default() -> Self {
+        Self {
+            all: RefCell::default(),
+            recent: std::array::from_fn(|_| RefCell::default()),
+            ticks: Cell::new(0),
+        }
     }
 }
 
-fn refresh(client: u64, known: Option<Rc<Session>>) -> Option<Rc<Session>> {
+static SESSIONS: Global<Sessions> = Global::new();
+
+#[inline]
+pub fn find(client: u64) -> Option<Rc<Session>> {
+    SESSIONS.get().all.borrow().get(&client).cloned()
+}
+
+pub fn all() -> Vec<Rc<Session>> {
+    SESSIONS.get().all.borrow().values().cloned().collect()
+}
+
+pub fn forget(client: u64) {
+    let sessions = SESSIONS.get();
+    sessions.recent[client as usize % SLOTS].take();
+    let session = sessions.all.borrow_mut().remove(&client);
+    drop(session);
+}
+
+pub fn tick() {
+    SESSIONS.get().ticks.update(|ticks| ticks + 1);
+}
+
+/// The session of a client, with its credential up to date. `None` for a client without a user: the
+/// primary's link, the AOF, a script or another module.
+#[inline(always)]
+pub fn of(client: u64) -> Option<Rc<Session>> {
+    let slot = &SESSIONS.get().recent[client as usize % SLOTS];
+    if let (Some(seen), session) = &*slot.borrow()
+        && *seen == client
+        && session.as_ref().is_none_or(|session| session.is_current())
+    {
+        return session.clone();
+    }
+    let session = refresh(client);
+    slot.replace((Some(client), session.clone()));
+    session
+}
+
+#[inline(never)]
+fn refresh(client: u64) -> Option<Rc<Session>> {
+    let known = find(client);
+    if known.as_ref().is_some_and(|session| session.is_current()) {
+        return known;
+    }
     let Some(name) = Ctx::background().user_of_client(client) else {
-        return known.and_then(|_| {
-            forget(client);
-            None
-        });
+        forget(client);
+        return None;
     };
     tenants::confirm_login(client, name.bytes());
-    let login = Rc::new(Login::new(name));
-    let session = known.unwrap_or_else(|| Session::open(client, login.clone()));
-    session.login.replace(login);
-    session.epoch.set(Some(login::epoch()));
+    let credential = Rc::new(Credential::new(name));
+    let session = known.unwrap_or_else(|| Session::open(client, credential.clone()));
+    session.credential.replace(credential);
+    session.doubted.set(false);
+    session.last.take();
     Some(session)
 }
 
 impl Session {
-    fn open(id: u64, login: Rc<Login>) -> Rc<Self> {
+    fn open(id: u64, credential: Rc<Credential>) -> Rc<Self> {
         host::start_listeners();
         // The connection may be older than the module.
         let info = host::client_info(id);
         let session = Rc::new(Self {
             id,
-            epoch: Cell::new(None),
+            credential: RefCell::new(credential),
+            doubted: Cell::new(false),
             database: Cell::new(info.as_ref().map(|info| info.database)),
+            last: RefCell::default(),
             has_run: Cell::new(false),
             has_subscribed: Cell::new(false),
             transaction: RefCell::new(
-                info.filter(|info| info.in_transaction).map(|_| Transaction::new(false)),
+                info.filter(|info| info.in_transaction).map(|_| Transaction::default()),
             ),
-            login: RefCell::new(login),
             tickets: RefCell::default(),
             watch: Cell::new(None),
-            filtered: RefCell::default(),
+            put_off: RefCell::default(),
             patterns: RefCell::default(),
         });
-        SESSIONS.get().borrow_mut().insert(id, session.clone());
+        SESSIONS.get().all.borrow_mut().insert(id, session.clone());
         session
     }
 
-    #[inline]
-    pub fn login(&self) -> Rc<Login> {
-        self.login.borrow().clone()
+    #[inline(always)]
+    fn is_current(&self) -> bool {
+        !self.doubted.get() && self.credential.borrow().is_current()
     }
 
-    /// A command that comes while another module yields is put off, and then passes the filter again.
     #[inline(always)]
-    pub fn has_filtered(&self, command: &Intercepted) -> bool {
-        self.filtered.borrow().as_ref().is_some_and(|name| name.arg().identity() == command.name().identity())
+    pub fn credential(&self) -> Rc<Credential> {
+        self.credential.borrow().clone()
     }
 
-    /// Not for a script in place, which has to open its scope again.
     #[inline(always)]
-    pub fn note_filtered(&self, command: &Intercepted, commands: &Commands) {
-        if !commands.alone && !super::script::has_scope() {
-            self.filtered.replace(Some(command.name().hold()));
+    pub fn is_confined(&self) -> bool {
+        self.credential.borrow().confined
+    }
+
+    /// The namespace of a command with these wrappers, and whether the caller is *proven* there. The filter
+    /// runs before the server has checked the caller, so only a proven one may use up a tenant's limits in it.
+    #[inline(always)]
+    pub fn space(&self, route: Route, args: &(impl Args + ?Sized)) -> Result<(Rc<Space>, bool)> {
+        if let Some(last) = &*self.last.borrow()
+            && (last.route.tenant_at, last.route.run_at, last.route.shadow)
+                == (route.tenant_at, route.run_at, route.shadow)
+            && (!route.shadow || last.route.explicit == route.explicit)
+            && route.run_at.is_none()
+            && route.tenant_at.is_none_or(|at| {
+                last.space.tenant.as_deref() == Some(args.at(at)) && last.tick == SESSIONS.get().ticks.get()
+            })
+        {
+            return Ok((last.space.clone(), true));
         }
+        self.find_space(route, args)
+    }
+
+    #[inline(never)]
+    fn find_space(&self, route: Route, args: &(impl Args + ?Sized)) -> Result<(Rc<Space>, bool)> {
+        let credential = self.credential();
+        let space = credential.space(route.read(args))?;
+        let limits = space.limits();
+        let is_free = route.tenant_at.is_none() || !(limits.maxrate > 0 || limits.bind_writes());
+        let has_logged_in =
+            || self.has_run.get() || credential.name.bytes() != b"default" || self.in_transaction();
+        let may =
+            |access| credential.may_access(self.database(), [Str::new(space.prefix.bytes()).arg()], access);
+        let proven = is_free || (has_logged_in() && (may(KeyAccess::Write) || may(KeyAccess::Read)));
+        let tick = SESSIONS.get().ticks.get();
+        self.last.replace(proven.then(|| Destination { route, space: space.clone(), tick }));
+        Ok((space, proven))
     }
 
     pub fn doubt_login(&self) {
-        self.epoch.set(None);
+        self.doubted.set(true);
     }
 
     pub fn doubt_database(&self) {
         self.database.set(None);
     }
 
-    #[inline]
+    /// Where its next command will run, if a `SELECT` that it has queued succeeds.
+    #[inline(always)]
     pub fn database(&self) -> i32 {
-        self.database.get().unwrap_or_else(|| {
-            let database = host::client_info(self.id).map_or(0, |info| info.database);
-            self.database.set(Some(database));
-            database
-        })
+        let queued = self.transaction.borrow().as_ref().and_then(|open| open.database);
+        queued.or(self.database.get()).unwrap_or_else(|| self.ask_database())
+    }
+
+    #[cold]
+    fn ask_database(&self) -> i32 {
+        let database = host::client_info(self.id).map_or(0, |info| info.database);
+        self.database.set(Some(database));
+        database
     }
 
     /// Whether a command would be queued. Asks the server at most once for each `MULTI`.
     #[inline(always)]
     pub fn in_transaction(&self) -> bool {
+        let confirmed = self.transaction.borrow().as_ref().map(|open| open.confirmed);
+        confirmed.is_some_and(|confirmed| confirmed || self.confirm_transaction())
+    }
+
+    #[inline(never)]
+    fn confirm_transaction(&self) -> bool {
+        let confirmed = host::client_info(self.id).is_some_and(|info| info.in_transaction);
         let mut transaction = self.transaction.borrow_mut();
-        if let Some(open) = transaction.as_mut().filter(|open| !open.confirmed) {
-            open.confirmed = host::client_info(self.id).is_some_and(|info| info.in_transaction);
-            transaction.take_if(|open| !open.confirmed);
-        }
-        transaction.is_some()
+        transaction.take_if(|open| {
+            open.confirmed = confirmed;
+            !confirmed
+        });
+        confirmed
+    }
+
+    #[inline(always)]
+    pub fn awaits_login(&self) -> bool {
+        self.transaction.borrow().as_ref().is_some_and(|open| open.login_queued)
     }
 
     pub fn has_queued_relays(&self) -> bool {
@@ -157,11 +266,11 @@ impl Session {
 pub fn close_newly_confined() {
     let Ok(list) = Ctx::background().call(c"CLIENT", &[b"LIST"]) else { return };
     for line in list.get().bytes().split(|&byte| byte == b'\n') {
-        let field = |name| super::answers::client_field(line, name).unwrap_or_default();
-        let Some(id) = crate::rewrite::parse_integer(field("id")).map(|id| id as u64) else { continue };
-        let was_confined = find(id).is_some_and(|session| session.login().confined);
+        let field = |name| client_field(line, name).unwrap_or_default();
+        let Some(id) = parse_integer(field("id")).map(|id| id as u64) else { continue };
+        let was_confined = find(id).is_some_and(|session| session.is_confined());
         let holds_something = field("flags").iter().any(|flag| b"POtb".contains(flag));
-        if holds_something && !was_confined && Login::new(Str::new(field("user"))).confined {
+        if holds_something && !was_confined && Credential::new(Str::new(field("user"))).confined {
             Ctx::background().close_client(id);
         }
     }

@@ -1,10 +1,11 @@
 //! Asking the server's ACL about a user, and running a script past it.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_void};
 
 use redis_module::raw;
 
 use super::entry::OK;
+use super::quirks::newer_api;
 use super::{Arg, CallFlags, Ctx, Global, Reply, Str, quirks};
 
 #[derive(Clone, Copy)]
@@ -15,6 +16,28 @@ pub enum KeyAccess {
 
 /// A handle on an ACL user, lent to a closure that must not delete users.
 pub struct User(*mut raw::RedisModuleUser);
+
+type Check = unsafe extern "C" fn(
+    *mut raw::RedisModuleUser,
+    *mut *mut raw::RedisModuleString,
+    c_int,
+    c_int,
+    *mut c_int,
+) -> c_int;
+
+/// Where a user can be held to some databases, the older check refuses all that such a user does.
+struct CheckInDatabase(Option<Check>);
+
+impl Default for CheckInDatabase {
+    fn default() -> Self {
+        // SAFETY: null, or the function of that name, which has this signature.
+        Self(unsafe {
+            std::mem::transmute::<*mut c_void, Option<Check>>(newer_api(c"ValkeyModule_ACLCheckPermissions"))
+        })
+    }
+}
+
+static CHECK_IN_DATABASE: Global<CheckInDatabase> = Global::new();
 
 impl User {
     /// Runs `ask` on the user of that name; `None` if there is none.
@@ -28,16 +51,16 @@ impl User {
         Self::with(Str::new(name).arg(), |_| ()).is_some()
     }
 
-    /// Whether the user may run this command on these keys and channels.
-    pub fn may_run(&self, command: &[Arg]) -> bool {
+    /// Whether the user may run this command on these keys and channels, in this database.
+    pub fn may_run(&self, db: i32, command: &[Arg]) -> bool {
         assert!(!command.is_empty());
+        let (argv, argc) = (command.as_ptr().cast_mut().cast(), command.len() as c_int);
         // SAFETY: a live handle, and an array of live strings that the server only reads.
-        unsafe {
-            api!(RedisModule_ACLCheckCommandPermissions)(
-                self.0,
-                command.as_ptr().cast_mut().cast(),
-                command.len() as c_int,
-            ) == OK
+        OK == unsafe {
+            match CHECK_IN_DATABASE.get().0 {
+                Some(check) => check(self.0, argv, argc, db, &mut 0),
+                None => api!(RedisModule_ACLCheckCommandPermissions)(self.0, argv, argc),
+            }
         }
     }
 

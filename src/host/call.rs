@@ -1,11 +1,12 @@
 //! Running a server command from the module, and reading its reply.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_void};
 use std::marker::PhantomData;
 use std::slice;
 
 use redis_module::raw;
 
+use super::entry::{guarded, pending_callbacks};
 use super::{Arg, Ctx, Str, filter};
 use crate::error::{Error, Result};
 
@@ -21,11 +22,15 @@ bitflags::bitflags! {
         /// Reply in the protocol of the context's client.
         const CLIENT_PROTOCOL = 1 << 3;
         const RESP3 = 1 << 4;
+        /// Let the command block, and give a promise for its reply.
+        const MAY_BLOCK = 1 << 5;
     }
 }
 
+const PROMISE: c_int = 12;
+
 /// The format letters of `CallFlags`, in the order of its bits.
-const LETTERS: [u8; 5] = *b"!CM03";
+const LETTERS: [u8; 6] = *b"!CM03K";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ReplyKind {
@@ -40,6 +45,7 @@ pub enum ReplyKind {
 pub struct Reply<'c> {
     raw: *mut raw::RedisModuleCallReply,
     errno: c_int,
+    is_promise: bool,
     context: PhantomData<Ctx<'c>>,
 }
 
@@ -50,7 +56,7 @@ pub struct ReplyRef<'r>(*mut raw::RedisModuleCallReply, PhantomData<&'r ()>);
 impl<'c> Ctx<'c> {
     /// Runs a command that our filter will not touch. A failure comes back as an error reply.
     pub fn call_with(self, command: &CStr, flags: CallFlags, args: &[Arg]) -> Reply<'c> {
-        let mut format = *b"Ev\0\0\0\0\0\0";
+        let mut format = *b"Ev\0\0\0\0\0\0\0";
         let letters = (0..LETTERS.len()).filter(|bit| flags.bits() >> bit & 1 == 1);
         for (slot, bit) in format[2..].iter_mut().zip(letters) {
             *slot = LETTERS[bit];
@@ -71,7 +77,10 @@ impl<'c> Ctx<'c> {
         // A call that failed early never reached the filter.
         filter::skip_next(false);
         assert!(!raw.is_null(), "no reply to {command:?}");
-        let reply = Reply { raw, errno, context: PhantomData };
+        // SAFETY: a live reply. Asking for its type makes the server parse it.
+        let is_promise = flags.contains(CallFlags::MAY_BLOCK)
+            && unsafe { api!(RedisModule_CallReplyType)(raw) } == PROMISE;
+        let reply = Reply { raw, errno, is_promise, context: PhantomData };
         if reply.is_lost() && command != c"PING" {
             // It has stayed on the pooled fake client, and would come out in front of the next reply.
             self.call_with(c"PING", CallFlags::empty(), &[]);
@@ -121,7 +130,36 @@ impl Reply<'_> {
 
     /// Valkey 9.1.0 loses the error of a `GETSET` on another type when a module listens to keys.
     pub fn is_lost(&self) -> bool {
-        self.get().protocol().is_empty()
+        !self.is_promise && self.get().protocol().is_empty()
+    }
+
+    /// Whether the command has blocked. Then there is no reply to read yet.
+    pub fn is_promise(&self) -> bool {
+        self.is_promise
+    }
+
+    /// Takes a promise, and calls `then` with the reply when the command has one.
+    pub fn when_fulfilled(self, then: impl FnOnce(Reply<'static>) + 'static) {
+        type Then = Box<dyn FnOnce(Reply<'static>)>;
+        extern "C" fn fulfilled(
+            _ctx: *mut raw::RedisModuleCtx,
+            raw: *mut raw::RedisModuleCallReply,
+            data: *mut c_void,
+        ) {
+            // SAFETY: `data` is the box below, and this runs once. The reply has no context, and is ours to free.
+            let then = unsafe { Box::from_raw(data.cast::<Then>()) };
+            guarded(|| {
+                pending_callbacks().update(|count| count - 1);
+                then(Reply { raw, errno: 0, is_promise: false, context: PhantomData })
+            });
+        }
+        assert!(self.is_promise);
+        pending_callbacks().update(|count| count + 1);
+        let data: *mut Then = Box::into_raw(Box::new(Box::new(then)));
+        // SAFETY: a promise, which the server keeps until it is fulfilled.
+        unsafe {
+            api!(RedisModule_CallReplyPromiseSetUnblockHandler)(self.raw, Some(fulfilled), data.cast())
+        };
     }
 
     pub fn ok(self) -> Result<Self> {
@@ -173,7 +211,7 @@ impl<'r> ReplyRef<'r> {
         // SAFETY: the buffer belongs to the reply, which lives for `'r`.
         unsafe {
             let data = api!(RedisModule_CallReplyProto)(self.0, &mut len);
-            slice::from_raw_parts(data.cast(), len)
+            if data.is_null() { &[] } else { slice::from_raw_parts(data.cast(), len) }
         }
     }
 

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use redis_module::raw;
 
-use super::entry::{INTERNAL_ERROR, OK, guarded};
+use super::entry::{INTERNAL_ERROR, OK, contained, guarded};
 use super::server::c_line;
 use super::{Arg, Ctx, Metadata};
 use crate::error::{Result, error};
@@ -12,10 +12,6 @@ use crate::error::{Result, error};
 pub trait Handler {
     /// Replies, blocks the client, or returns the error to reply with.
     fn run(ctx: Ctx, args: &[Arg]) -> Result<()>;
-
-    /// Reports the position of each key, and whether it is written, for a command flagged
-    /// `getkeys-api`. An I/O thread could be the one that asks, so it must not touch any `Global`.
-    fn keys(_ctx: Ctx, _args: &[Arg], _report: &mut dyn FnMut(usize, bool)) {}
 }
 
 /// A registered command that holds subcommands.
@@ -27,31 +23,15 @@ extern "C" fn enter<H: Handler>(
     argc: c_int,
 ) -> c_int {
     // SAFETY: the context and the arguments live until we return.
-    let (ctx, args, wants_keys) = unsafe {
-        (Ctx::from_raw(raw), Arg::slice(argv, argc), api!(RedisModule_IsKeysPositionRequest)(raw) != 0)
-    };
-    if wants_keys {
-        guarded(|| {
-            H::keys(ctx, args, &mut |index, written| {
-                assert!(index < args.len());
-                // SAFETY: the context of a request for keys, and a position within the arguments.
-                unsafe {
-                    api!(RedisModule_KeyAtPosWithFlags)(
-                        raw,
-                        index as c_int,
-                        super::metadata::key_flags(true, written),
-                    )
-                }
-            })
-        });
-    } else {
-        // Work in other databases would leave Valkey's client there.
+    let (ctx, args) = unsafe { (Ctx::from_raw(raw), Arg::slice(argv, argc)) };
+    guarded(|| {
+        // Work in other databases would leave the client there.
         let db = super::quirks().events_move_clients.then(|| ctx.database());
-        if let Err(error) = guarded(|| H::run(ctx, args)).unwrap_or(Err(INTERNAL_ERROR)) {
+        if let Err(error) = contained(|| H::run(ctx, args)).unwrap_or(Err(INTERNAL_ERROR)) {
             ctx.reply_error(error.line().as_bytes());
         }
         db.map(|db| ctx.select(db));
-    }
+    });
     OK
 }
 
@@ -103,36 +83,6 @@ impl Ctx<'_> {
             Ok(Command(command, name))
         } else {
             Err(error!("ERR the server did not accept the command {name}"))
-        }
-    }
-
-    /// The positions of the keys of any command that the server knows, and whether each is written.
-    pub fn keys_of(self, command: &[Arg], report: &mut dyn FnMut(usize, bool)) {
-        let (mut count, mut flags) = (0, std::ptr::null_mut());
-        if command.is_empty() {
-            return;
-        }
-        // SAFETY: the server only reads the arguments, and returns null or two arrays of `count`
-        // numbers that are ours to free.
-        unsafe {
-            let positions = api!(RedisModule_GetCommandKeysWithFlags)(
-                self.raw(),
-                command.as_ptr().cast_mut().cast(),
-                command.len() as c_int,
-                &mut count,
-                &mut flags,
-            );
-            if positions.is_null() {
-                return;
-            }
-            for key in 0..count as usize {
-                report(
-                    *positions.add(key) as usize,
-                    *flags.add(key) as u32 & raw::REDISMODULE_CMD_KEY_RO == 0,
-                );
-            }
-            api!(RedisModule_Free)(positions.cast());
-            api!(RedisModule_Free)(flags.cast());
         }
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! The crate's `redis_module!` macro is not used: it fails to load on Redis 7.0.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::panic::{self, AssertUnwindSafe};
 
 use redis_module::raw;
 
-use super::{Ctx, context, events, global, log_warning, quirks, timer};
+use super::{Ctx, Global, context, global, log_warning, quirks, timer};
 use crate::error::{Error, Result};
 
 pub type RawContext = raw::RedisModuleCtx;
@@ -33,6 +34,15 @@ pub(super) fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
 #[inline(always)]
 pub fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+const CALLBACKS_PENDING: Error =
+    Error::fixed("ERR a command still needs the module; try again, outside a transaction");
+
+/// The callbacks that the server holds and would call even after an unload.
+pub(super) fn pending_callbacks() -> &'static Cell<u64> {
+    static PENDING: Global<Cell<u64>> = Global::new();
+    PENDING.get()
 }
 
 /// Exports the two functions that the server looks for.
@@ -85,7 +95,11 @@ pub unsafe fn load(raw_ctx: *mut RawContext, argc: c_int, start: fn(Ctx) -> Resu
 }
 
 pub fn unload(stop: fn() -> Result<()>) -> c_int {
-    conclude("not unloaded", guarded(|| events::check_no_jobs().and_then(|()| stop())), true)
+    conclude(
+        "not unloaded",
+        guarded(|| if pending_callbacks().get() == 0 { stop() } else { Err(CALLBACKS_PENDING) }),
+        true,
+    )
 }
 
 fn conclude(failure: &str, outcome: Option<Result<()>>, unloading: bool) -> c_int {

@@ -6,9 +6,8 @@ use std::slice;
 
 use redis_module::raw;
 
-use super::entry::{OK, contained, guarded};
+use super::entry::{OK, contained, guarded, pending_callbacks};
 use super::{Arg, Ctx, Global, listeners};
-use crate::error::{Error, Result};
 
 pub enum Event<'a> {
     /// `hz` times a second, except while loading or running a script.
@@ -17,7 +16,7 @@ pub enum Event<'a> {
     /// One database, or all of them.
     Flushed(Option<i32>),
     Swapped(i32, i32),
-    /// Each round of the event loop, also in the middle of a slow script or a load.
+    /// Each round of the event loop.
     BeforeSleep,
     AfterSleep,
     /// A client that the module had blocked is about to go on.
@@ -132,17 +131,6 @@ pub trait KeyListener {
 
 type Job = Box<dyn FnOnce(Ctx)>;
 
-static PENDING_JOBS: Global<Cell<u64>> = Global::new();
-
-/// The server would run a job of `after_command` even if its module had gone in the same transaction.
-pub(super) fn check_no_jobs() -> Result<()> {
-    if PENDING_JOBS.get().get() == 0 {
-        Ok(())
-    } else {
-        Err(Error::fixed("ERR send MODULE UNLOAD outside a transaction"))
-    }
-}
-
 impl Ctx<'_> {
     pub fn listen_to_server(self, listener: Listener) {
         LISTENER.get().set(Some(listener));
@@ -190,7 +178,7 @@ impl Ctx<'_> {
             // SAFETY: `data` is the box below, run once; the context lives until we return.
             let (job, ctx) = unsafe { (Box::from_raw(data.cast::<Job>()), Ctx::from_raw(ctx)) };
             guarded(|| {
-                PENDING_JOBS.get().update(|jobs| jobs - 1);
+                pending_callbacks().update(|jobs| jobs - 1);
                 job(ctx)
             });
         }
@@ -198,7 +186,7 @@ impl Ctx<'_> {
         // SAFETY: either the server runs the job once, or it refuses and the box is ours again.
         unsafe {
             if api!(RedisModule_AddPostNotificationJob)(self.raw(), Some(run), data.cast(), None) == OK {
-                PENDING_JOBS.get().update(|jobs| jobs + 1);
+                pending_callbacks().update(|jobs| jobs + 1);
             } else {
                 drop(Box::from_raw(data));
             }

@@ -17,6 +17,17 @@ pub(super) fn skip_next(skip: bool) {
     SKIP_NEXT.store(skip, Relaxed);
 }
 
+/// Set while a script of the module's own runs.
+static SKIP_ALL: AtomicBool = AtomicBool::new(false);
+
+/// Runs a script of the module's own, whose calls are on stored keys already.
+pub fn unfiltered<T>(script: impl FnOnce() -> T) -> T {
+    SKIP_ALL.store(true, Relaxed);
+    let outcome = script();
+    SKIP_ALL.store(false, Relaxed);
+    outcome
+}
+
 static TRAFFIC: AtomicBool = AtomicBool::new(false);
 
 /// Whether any command but the module's own has come since the last call.
@@ -44,7 +55,7 @@ impl Ctx<'_> {
     pub fn install_filter<F: Filter>(self) {
         extern "C" fn enter<F: Filter>(raw: *mut raw::RedisModuleCommandFilterCtx) {
             if SKIP_NEXT.load(Relaxed) {
-                return skip_next(false);
+                return skip_next(SKIP_ALL.load(Relaxed));
             }
             TRAFFIC.store(true, Relaxed);
             let filter = || {

@@ -34,8 +34,14 @@ pub struct KeyRange {
     pub read: bool,
     pub written: bool,
     pub not_key: bool,
-    /// Makes the server ask `Handler::keys` instead of trusting this range.
-    pub ask_handler: bool,
+    pub only_routes: bool,
+}
+
+impl KeyRange {
+    /// All arguments from this position on, where the filter puts the keys for a cluster to route by.
+    pub fn for_routing(index: usize) -> Self {
+        Self { index: index as i32, last: -1, step: 1, only_routes: true, ..Self::default() }
+    }
 }
 
 #[derive(Default)]
@@ -48,7 +54,7 @@ pub struct ArgumentDoc {
     pub parts: Vec<ArgumentDoc>,
 }
 
-pub(super) fn key_flags(read: bool, written: bool) -> c_int {
+fn key_flags(read: bool, written: bool) -> c_int {
     let access = if read { raw::REDISMODULE_CMD_KEY_ACCESS } else { 0 };
     let change = if written {
         raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_UPDATE
@@ -128,9 +134,6 @@ fn key_spec(range: &KeyRange) -> raw::RedisModuleCommandKeySpec {
     if range.not_key {
         spec.flags |= u64::from(raw::REDISMODULE_CMD_KEY_NOT_KEY);
     }
-    if range.ask_handler {
-        spec.flags |= u64::from(raw::REDISMODULE_CMD_KEY_VARIABLE_FLAGS);
-    }
     spec.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
     spec.bs.index.pos = range.index;
     if let Some((count_at, first)) = range.counted {
@@ -161,11 +164,20 @@ impl Metadata {
         // SAFETY: zeroes are valid for both C structures, and end the list of specifications.
         // All pointers outlive the calls, and the server copies what they point to.
         unsafe {
-            key_specs.extend(self.keys_move.then(|| raw::RedisModuleCommandKeySpec {
-                flags: key_flags(true, false) as u64,
-                begin_search_type: raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_UNKNOWN,
-                find_keys_type: raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_UNKNOWN,
-                ..mem::zeroed()
+            key_specs.extend(self.keys_move.then(|| {
+                let mut spec = key_spec(&KeyRange { step: 1, ..KeyRange::default() });
+                if let [KeyRange { only_routes: true, index, .. }] = self.keys[..] {
+                    // Some servers route by no specification if one is unknown. This keyword is no stored key.
+                    spec.begin_search_type =
+                        raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_KEYWORD;
+                    (spec.bs.keyword.keyword, spec.bs.keyword.startfrom) = (c"% none".as_ptr(), index);
+                } else {
+                    spec.begin_search_type =
+                        raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_UNKNOWN;
+                    spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_UNKNOWN;
+                    spec.flags = key_flags(true, false) as u64;
+                }
+                spec
             }));
             key_specs.push(mem::zeroed());
             let info = raw::RedisModuleCommandInfo {

@@ -56,7 +56,7 @@ pub use context::{Ctx, State};
 pub use events::{Event, KeyEvents, KeyListener};
 pub use exported::used_memory;
 pub use file_lock::try_lock_file;
-pub use filter::{Filter, Intercepted, take_traffic};
+pub use filter::{Filter, Intercepted, take_traffic, unfiltered};
 pub use global::Global;
 pub use info::{Info, InfoSource};
 pub use key::{KeyState, KeyType};
@@ -65,7 +65,9 @@ pub use listeners::{has_key_listeners, hold_listeners_back, pin_database, start_
 pub use metadata::{ArgumentDoc, KeyRange, Metadata};
 pub use quirks::{knows_callers, quirks};
 pub use reply::Value;
-pub use server::{client_info, exact_ms, is_paused, log_notice, log_warning, memory_ratio, now_ms, now_us};
+pub use server::{
+    client_field, client_info, exact_ms, is_paused, log_notice, log_warning, memory_ratio, now_ms, now_us,
+};
 pub use string::{Arg, SharedStr, Str};
 pub use timer::{after, wake_main_thread};
 pub use watchdog::watch_scripts;

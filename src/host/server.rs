@@ -80,6 +80,13 @@ pub fn client_info(id: u64) -> Option<ClientInfo> {
     }
 }
 
+/// A field of one line of `CLIENT LIST`. No value in it can hold a space.
+pub fn client_field<'l>(line: &'l [u8], name: &str) -> Option<&'l [u8]> {
+    line.trim_ascii_end()
+        .split(|&byte| byte == b' ')
+        .find_map(|field| field.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+}
+
 pub fn log_notice(message: &str) {
     log(c"notice", message);
 }

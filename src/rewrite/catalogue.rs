@@ -1,7 +1,7 @@
 //! Every command of the running server, found by name in a few nanoseconds.
 
 use super::exceptions::rule_for;
-use super::rule::{Growth, KeyRule, Kind, Rule, Shape};
+use super::rule::{KeyRule, Kind};
 use super::spec::{Find, Flags, KeySpec, Spec};
 
 /// The module's commands that have no native twin, with their arity.
@@ -22,7 +22,7 @@ pub struct Entry<'c> {
     pub spec: &'c Spec,
     /// The name was `NS.<X>`, which asks for the caller's namespace.
     pub explicit: bool,
-    /// From a user that is not confined, the filter has nothing to do.
+    /// It changes nothing that the filter knows of its client, and starts no script.
     pub inert: bool,
 }
 
@@ -30,7 +30,12 @@ impl Entry<'_> {
     /// Whether it is `NS.<X>` or a wrapper.
     #[inline]
     pub fn asks_for_namespace(self) -> bool {
-        self.explicit || matches!(self.spec.rule.kind, Kind::As | Kind::Shadow)
+        self.explicit || self.is_wrapper()
+    }
+
+    #[inline]
+    pub fn is_wrapper(self) -> bool {
+        matches!(self.spec.rule.kind, Kind::As | Kind::Shadow)
     }
 }
 
@@ -102,7 +107,8 @@ impl Catalogue {
             let inert = !spec.name.starts_with("ns.")
                 && !spec.flags.contains(Flags::MODULE)
                 && spec.rule.kind != Kind::Script
-                && spec.leaves().iter().all(|leaf| leaf.rule.effect.is_none());
+                && spec.leaves().iter().all(|leaf| leaf.rule.effect.is_none())
+                && !spec.subcommands.iter().any(|leaf| leaf.flags.contains(Flags::WRITE));
             add(spec.name.clone(), matches!(spec.rule.kind, Kind::Answer(answer) if answer.is_own()), inert);
             if spec.has_twin() {
                 add(format!("ns.{}", spec.name), true, false);
@@ -133,20 +139,11 @@ impl Catalogue {
 fn classify(spec: &mut Spec, word_id: usize) {
     spec.word_id = word_id;
     spec.rule = rule_for(spec);
-    let rule = spec.rule;
-    spec.is_routine = !spec.flags.contains(Flags::MODULE)
-        && matches!(rule.kind, Kind::Data | Kind::Script | Kind::Publish)
-        && rule.effect.is_none()
-        && !rule.binds_connection
-        && spec.subcommands.is_empty();
-    spec.first_key = match (rule, spec.key_specs.as_slice()) {
+    spec.first_key = match (spec.rule.keys, spec.key_specs.as_slice()) {
         (
-            Rule { kind: Kind::Data, keys: KeyRule::Declared, reply: Shape::Nowhere, wait: None, .. },
+            KeyRule::Declared,
             &[KeySpec { find: Find::Range { index: 1, last: last @ (0 | -1), .. }, usage }],
-        ) if spec.is_routine && spec.arity.abs() > 1 && !matches!(rule.growth, Growth::From(_)) => {
-            let most = if last == 0 { usize::MAX } else { 2 };
-            (usage.is_written() || !spec.flags.contains(Flags::WRITE)).then_some((usage, most))
-        }
+        ) if spec.arity.abs() > 1 => Some((usage, if last == 0 { usize::MAX } else { 2 })),
         _ => None,
     };
     spec.subcommands.iter_mut().for_each(|subcommand| classify(subcommand, word_id));

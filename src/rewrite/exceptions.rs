@@ -68,17 +68,26 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "expireat" => expiry(Expiry::Expire { unit: 1000, absolute: true }),
         "pexpireat" => expiry(Expiry::Expire { unit: 1, absolute: true }),
         "persist" => expiry(Expiry::Persist),
-        "append" | "decr" | "decrby" | "del" | "delex" | "delifeq" | "getdel" | "incr" | "incrby"
-        | "incrbyfloat" | "setnx" | "unlink" => expiry(Expiry::Kept),
+        "append" | "decr" | "decrby" | "delex" | "delifeq" | "getdel" | "incr" | "incrby" | "incrbyfloat"
+        | "setnx" => expiry(Expiry::Kept),
+        "del" | "unlink" => Rule { removes: true, ..expiry(Expiry::Kept) },
+        "rename" | "renamenx" => expiry(Expiry::Carried),
+        "increx" => expiry(Expiry::UnlessSet),
+        "ttl" | "pttl" | "expiretime" | "pexpiretime" => expiry(Expiry::Asks),
+        "hexpire" | "hpexpire" | "hexpireat" | "hpexpireat" | "pfdebug" => Rule { maintains: true, ..usual },
         "setrange" => Rule { growth: Growth::SetRange, ..expiry(Expiry::Kept) },
         "setbit" => grows(Growth::SetBit),
         "bitfield" => grows(Growth::BitField),
-        "restore" | "restore-asking" => grows(Growth::Opaque),
+        "restore" | "restore-asking" => Rule { maintains: true, ..grows(Growth::Opaque) },
         "sunionstore" | "zunionstore" => stores(Sources::All, usual),
         "sinterstore" | "zinterstore" => stores(Sources::Smallest, usual),
         "bitop" | "pfmerge" => stores(Sources::Largest, usual),
-        "move" => Rule { effect: Some(Effect::CrossDatabase), ..usual },
-        "copy" => Rule { effect: Some(Effect::CrossDatabase), ..stores(Sources::First, usual) },
+        "move" => Rule { effect: Some(Effect::CrossDatabase), ..expiry(Expiry::Carried) },
+        "copy" => Rule {
+            effect: Some(Effect::CrossDatabase),
+            expiry: Expiry::Carried,
+            ..stores(Sources::First, usual)
+        },
         "sdiffstore" | "zdiffstore" | "zrangestore" | "geosearchstore" => stores(Sources::First, usual),
 
         "watch" => Rule { binds_connection: true, ..usual },

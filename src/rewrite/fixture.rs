@@ -21,6 +21,10 @@ pub fn catalogue() -> Catalogue {
         command("setrange", 4, "write denyoom", &[written]),
         command("bitfield", -2, "write denyoom", &[written]),
         command("expire", -3, "write", &[written]),
+        command("append", 3, "write denyoom", &[written]),
+        command("del", -2, "write", &[range(1, -1, 1, KeyUse::RM | KeyUse::DELETE)]),
+        command("persist", 2, "write", &[written]),
+        command("ttl", 2, "readonly", &[read]),
         command("move", 3, "write", &[written]),
         command("copy", -3, "write denyoom", &[read, range(2, 0, 1, KeyUse::OW)]),
         command("mset", -3, "write denyoom", &[range(1, -1, 2, KeyUse::OW)]),
@@ -47,37 +51,37 @@ pub fn catalogue() -> Catalogue {
 }
 
 /// Runs every pure step on one command, and returns it rewritten for the tenant `a`.
-pub fn rewrite(catalogue: &Catalogue, args: &[&[u8]]) -> crate::error::Result<(Vec<Vec<u8>>, super::Way)> {
+pub fn rewrite(catalogue: &Catalogue, args: &[&[u8]]) -> crate::error::Result<Vec<Vec<u8>>> {
     use crate::namespace::{Layout, LayoutSettings, Logical};
     let settings =
         LayoutSettings { prefix_format: "%s:".into(), slot_safe: false, shadow_prefix: "shadow:".into() };
     let prefix = Layout::new(settings)?.tenant(b"a")?;
     let super::Request { spec, start, .. } = catalogue.request(catalogue.find(args[0]), args)?;
     let args = &args[start..];
-    let plan = super::plan(
+    let keys = super::plan(
         spec,
         args,
         &super::View { prefix: &prefix, shadow: false, prefixes_subscriptions: false },
     )?;
     let mut rewritten: Vec<Vec<u8>> = args.iter().map(|arg| arg.to_vec()).collect();
     rewritten[0] = spec.word.as_bytes().to_vec();
-    for (index, _) in plan.keys.all() {
+    for (index, _) in keys.all() {
         assert_eq!(rewritten[index], args[index], "argument {index} is prefixed twice");
         prefix.store(Logical(args[index]), &mut rewritten[index]);
     }
     if !spec.accepts(args.len()) {
         return Err(spec.wrong_arity());
     }
-    super::ttl_edit(spec, args, super::TtlPolicy { default: 1000, max: Some(1000) }, || 1 << 40);
+    super::unsorted_option(args);
     super::demand(spec, args);
     super::other_database(spec, args);
     spec.rule.wait.map(|wait| (super::timeout_ms(wait, args), super::stream_ids(args)));
-    Ok((rewritten, plan.way))
+    Ok(rewritten)
 }
 
 /// Fails if the rewrite does anything to an argument but add the prefix.
 pub fn check_rewrite(catalogue: &Catalogue, args: &[&[u8]]) {
-    let Ok((result, _)) = rewrite(catalogue, args) else { return };
+    let Ok(result) = rewrite(catalogue, args) else { return };
     for (after, before) in result.iter().skip(1).rev().zip(args.iter().rev()) {
         assert!(after == before || after.strip_prefix(b"a:") == Some(before));
     }

@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use super::args::{Args, is_word, parse_integer};
-use super::rule::KeyRule;
+use super::rule::{Effect, KeyRule};
 use super::spec::{Find, KeySpec, KeyUse, Spec};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -88,8 +88,16 @@ impl Keys {
 }
 
 /// The keys of a command whose arity has been checked.
-#[inline]
+#[inline(always)]
 pub fn find_keys(spec: &Spec, args: &(impl Args + ?Sized)) -> Keys {
+    match spec.only_key(args.count()) {
+        Some(usage) => Keys { first: Run { first: 1, end: 2, step: 1, usage }, more: SmallVec::new(), usage },
+        None => by_rule(spec, args),
+    }
+}
+
+#[inline(never)]
+fn by_rule(spec: &Spec, args: &(impl Args + ?Sized)) -> Keys {
     let mut keys = Keys::default();
     match spec.rule.keys {
         KeyRule::Declared => by_specs(&spec.key_specs, args, &mut keys),
@@ -132,7 +140,7 @@ fn by_specs(specs: &[KeySpec], args: &(impl Args + ?Sized), keys: &mut Keys) {
 
 /// Walks options as the command's own parser does. `option` gets a word and its position, and
 /// says how many arguments it takes. Returns the position of the first word that is no option.
-pub(super) fn walk_options(
+pub fn walk_options(
     args: &(impl Args + ?Sized),
     mut at: usize,
     mut option: impl FnMut(&[u8], usize) -> Option<usize>,
@@ -146,7 +154,7 @@ pub(super) fn walk_options(
     at
 }
 
-pub(super) fn among(arg: &[u8], words: &[&str]) -> bool {
+pub fn among(arg: &[u8], words: &[&str]) -> bool {
     words.iter().any(|word| is_word(arg, word))
 }
 
@@ -174,6 +182,18 @@ fn sort(args: &(impl Args + ?Sized), may_store: bool, keys: &mut Keys) {
         Some(1)
     });
     keys.give_up(end, args);
+}
+
+/// For `SORT`: the position of the `BY` whose pattern has no star, and so turns sorting off.
+pub fn unsorted_option(args: &(impl Args + ?Sized)) -> Option<usize> {
+    let mut found = None;
+    walk_options(args, 2, |word, at| {
+        if is_word(word, "by") && at + 1 < args.count() && !args.at(at + 1).contains(&b'*') {
+            found = Some(at);
+        }
+        Some(if is_word(word, "limit") { 2 } else { among(word, &["by", "get", "store"]).into() })
+    });
+    found
 }
 
 fn geo_radius(args: &(impl Args + ?Sized), options_at: usize, keys: &mut Keys) {
@@ -217,12 +237,14 @@ fn streams(spec: &Spec, args: &(impl Args + ?Sized), keys: &mut Keys) {
 }
 
 /// For `MOVE` and `COPY … DB`: the position of the key that arrives in another database, and its number.
+#[inline(always)]
 pub fn other_database(spec: &Spec, args: &(impl Args + ?Sized)) -> Option<(usize, i32)> {
-    let (key_at, mut number_at) = match spec.name.as_str() {
-        "move" => (1, Some(2)),
-        "copy" => (2, None),
-        _ => return None,
-    };
+    (spec.rule.effect == Some(Effect::CrossDatabase)).then(|| database_option(spec, args))?
+}
+
+#[inline(never)]
+fn database_option(spec: &Spec, args: &(impl Args + ?Sized)) -> Option<(usize, i32)> {
+    let (key_at, mut number_at) = if spec.name == "move" { (1, Some(2)) } else { (2, None) };
     walk_options(args, 3, |word, at| {
         if is_word(word, "db") && at + 1 < args.count() {
             number_at = Some(at + 1);

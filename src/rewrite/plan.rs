@@ -1,9 +1,8 @@
-//! The rewrite: from a command and a namespace to the arguments that get the prefix, and the way
-//! to run the result.
+//! The rewrite: from a command and a namespace to the arguments that get the prefix.
 
 use super::args::Args;
 use super::keys::{Keys, find_keys};
-use super::rule::{Kind, Shape};
+use super::rule::Kind;
 use super::spec::{KeyUse, Spec};
 use crate::error::{Error, Result, error, quoted};
 use crate::namespace::{ALERT_CHANNEL, Prefix, Stored};
@@ -16,35 +15,15 @@ pub struct View<'a> {
     pub prefixes_subscriptions: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
-    /// The server can run the rewritten command by itself.
-    InPlace,
-    /// The module has to run it, or answer it.
-    Relay,
-}
-
-pub struct Plan {
-    pub keys: Keys,
-    pub way: Way,
-}
-
 /// A command with the wrong number of arguments is left for the server to reject.
 #[inline(always)]
-pub fn plan(spec: &Spec, args: &(impl Args + ?Sized), view: &View) -> Result<Plan> {
-    let in_place = |keys| Ok(Plan { keys, way: Way::InPlace });
+pub fn plan(spec: &Spec, args: &(impl Args + ?Sized), view: &View) -> Result<Keys> {
     match spec.rule.kind {
-        _ if !spec.accepts(args.count()) => in_place(Keys::default()),
-        Kind::Data => {
-            let keys = find_keys(spec, args);
-            let relayed = spec.rule.reply != Shape::Nowhere || keys.any(KeyUse::PATTERN);
-            Ok(Plan { keys, way: if relayed { Way::Relay } else { Way::InPlace } })
-        }
-        Kind::Script => Ok(Plan { keys: find_keys(spec, args), way: Way::Relay }),
-        Kind::Answer(_) => Ok(Plan { keys: Keys::default(), way: Way::Relay }),
-        Kind::Harmless => in_place(Keys::default()),
-        Kind::Publish => in_place(logical_channels(args, 1..2, view.prefix, false)),
-        Kind::Subscribe | Kind::Unsubscribe => in_place(subscriptions(spec, args, view)?),
+        _ if !spec.accepts(args.count()) => Ok(Keys::default()),
+        Kind::Data | Kind::Script => Ok(find_keys(spec, args)),
+        Kind::Answer(_) | Kind::Harmless => Ok(Keys::default()),
+        Kind::Publish => Ok(logical_channels(args, 1..2, view.prefix, false)),
+        Kind::Subscribe | Kind::Unsubscribe => subscriptions(spec, args, view),
         Kind::Refused | Kind::As | Kind::Shadow | Kind::Admin => Err(refusal(spec)),
     }
 }

@@ -17,9 +17,46 @@ const NO_SWITCH: Error = Error::fixed(
 pub struct Route {
     /// The position of the tenant of `NS.AS`.
     pub tenant_at: Option<usize>,
+    /// The position of the run of `NS.SHADOW RUN`.
+    pub run_at: Option<usize>,
     pub shadow: bool,
     /// The command was `NS.<X>`.
     pub explicit: bool,
+}
+
+impl Route {
+    #[inline(always)]
+    pub fn read(self, args: &(impl Args + ?Sized)) -> Wrappers<'_> {
+        let (tenant, run) = (self.tenant_at.map(|at| args.at(at)), self.run_at.map(|at| args.at(at)));
+        Wrappers { tenant, run, shadow: self.shadow, explicit: self.explicit }
+    }
+}
+
+/// A [`Route`] with its names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Wrappers<'a> {
+    pub tenant: Option<&'a [u8]>,
+    pub run: Option<&'a [u8]>,
+    pub shadow: bool,
+    pub explicit: bool,
+}
+
+impl<'a> Wrappers<'a> {
+    /// For a command that has to carry them after they were taken off.
+    pub fn to_bytes(self) -> Vec<u8> {
+        let flags = [self.shadow, self.explicit, self.tenant.is_some(), self.run.is_some()].map(u8::from);
+        let (tenant, run) = (self.tenant.unwrap_or_default(), self.run.unwrap_or_default());
+        [&flags, &(tenant.len() as u32).to_le_bytes(), tenant, run].concat()
+    }
+
+    pub fn from_bytes(bytes: &'a [u8]) -> Option<Self> {
+        let (flags, rest) = bytes.split_first_chunk::<4>()?;
+        let (length, names) = rest.split_first_chunk::<4>()?;
+        let (tenant, run) = names.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        let [shadow, explicit, has_tenant, has_run] = flags.map(|flag| flag == 1);
+        let run = has_run.then_some(run);
+        Some(Self { tenant: has_tenant.then_some(tenant), run, shadow: shadow || has_run, explicit })
+    }
 }
 
 pub struct Request<'c> {
@@ -60,7 +97,20 @@ impl Catalogue {
                 }
             } else {
                 route.shadow = true;
-                if ["on", "off"].iter().any(|switch| is_word(args.at(start + 1), switch)) {
+                if is_word(args.at(start + 1), "run") {
+                    start += 2;
+                    if start + 1 >= args.count() {
+                        return Err(spec.wrong_arity());
+                    } else if route
+                        .run_at
+                        .replace(start)
+                        .is_some_and(|outer| args.at(outer) != args.at(start))
+                    {
+                        return Err(Error::fixed(
+                            "NOPERM one NS.SHADOW RUN cannot hold another with a different run",
+                        ));
+                    }
+                } else if ["on", "off"].iter().any(|switch| is_word(args.at(start + 1), switch)) {
                     return Err(NO_SWITCH);
                 }
             }

@@ -12,6 +12,10 @@ pub struct Rule {
     pub growth: Growth,
     pub footprint: Footprint,
     pub effect: Option<Effect>,
+    /// Its keys are sure to be gone afterwards.
+    pub removes: bool,
+    /// It may take memory, but brings no data: it sets TTLs, or moves keys between servers.
+    pub maintains: bool,
     /// It acts on the connection, so no relay can run it in the client's place.
     pub binds_connection: bool,
 }
@@ -101,7 +105,7 @@ pub enum Wait {
     BlockOption,
 }
 
-/// What a write does to the TTL of its keys.
+/// What a command does to the TTL of its keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Expiry {
     /// It may drop, bring or change one, so the result has to be looked at.
@@ -118,6 +122,12 @@ pub enum Expiry {
         absolute: bool,
     },
     Persist,
+    /// `RENAME` and its kin, whose key takes its TTL along.
+    Carried,
+    /// `INCREX`, whose option `ENX` sets a TTL only where there is none.
+    UnlessSet,
+    /// `TTL` and its kin.
+    Asks,
 }
 
 /// How much memory a write may take.

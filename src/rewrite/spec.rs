@@ -91,10 +91,8 @@ pub struct Spec {
     pub key_specs: Vec<KeySpec>,
     pub subcommands: Vec<Spec>,
     pub rule: Rule,
-    /// A built-in command on data, or a script. It changes nothing that the filter knows of its client.
-    pub is_routine: bool,
-    /// Set for a routine command that runs in place, and has a key as its first argument: the key's
-    /// use, and the most arguments with which it has no other.
+    /// Set for a command that has a key as its first argument: the key's use, and the most arguments
+    /// with which it has no other.
     pub first_key: Option<(KeyUse, usize)>,
 }
 
@@ -111,10 +109,40 @@ impl Spec {
         count == needed || (self.arity < 0 && count > needed)
     }
 
-    /// The use of the first argument, if the command runs in place and that is its one key.
+    /// The use of the first argument, if that is the one key of a command whose arity has been checked.
     #[inline(always)]
     pub fn only_key(&self, count: usize) -> Option<KeyUse> {
-        self.first_key.filter(|&(_, most)| count <= most && self.accepts(count)).map(|(usage, _)| usage)
+        self.first_key.filter(|&(_, most)| count <= most).map(|(usage, _)| usage)
+    }
+
+    /// Whether the command counts against a tenant's limits. The others always run in place.
+    #[inline(always)]
+    pub fn uses_data(&self, count: usize) -> bool {
+        let counts = match self.rule.kind {
+            Kind::Data => !self.rule.binds_connection,
+            Kind::Script | Kind::Publish | Kind::Answer(_) => true,
+            _ => false,
+        };
+        counts && self.accepts(count)
+    }
+
+    /// Whether a key that it writes with this use, and that is missing, makes it one key more.
+    #[inline(always)]
+    pub fn adds_key(&self, usage: KeyUse) -> bool {
+        if self.flags.contains(Flags::DENYOOM) {
+            !usage.contains(KeyUse::DELETE)
+        } else {
+            usage.contains(KeyUse::INSERT | KeyUse::RW)
+        }
+    }
+
+    /// Whether it puts data under a key with this use.
+    #[inline(always)]
+    pub fn stores(&self, usage: KeyUse) -> bool {
+        self.flags.contains(Flags::WRITE)
+            && usage.is_written()
+            && !self.rule.maintains
+            && (self.adds_key(usage) || usage.contains(KeyUse::OW))
     }
 
     #[cold]

@@ -8,7 +8,7 @@ fn words(line: &str) -> Vec<&[u8]> {
 /// The rewritten command, or the error line.
 fn rewritten(line: &str) -> String {
     match rewrite(&catalogue(), &words(line)) {
-        Ok((args, _)) => String::from_utf8(args.join(&b' ')).unwrap(),
+        Ok(args) => String::from_utf8(args.join(&b' ')).unwrap(),
         Err(error) => error.line().to_owned(),
     }
 }
@@ -24,6 +24,7 @@ fn keys_get_the_prefix_and_nothing_else_does() {
         ("NS.SET k v", "set a:k v"),
         ("nS.gEt a:k", "get a:a:k"),
         ("NS.SHADOW NS.AS t NS.GET k", "get a:k"),
+        ("NS.SHADOW RUN r GET k", "get a:k"),
         ("MSET k v l w", "mset a:k v a:l w"),
         ("BLPOP k l 0", "blpop a:k a:l 0"),
         ("ZUNIONSTORE d 2 k l WEIGHTS 1 2", "zunionstore a:d 2 a:k a:l WEIGHTS 1 2"),
@@ -79,36 +80,6 @@ fn bad_wrappers_get_clear_errors() {
 }
 
 #[test]
-fn only_commands_that_need_it_are_relayed() {
-    let way = |line| rewrite(&catalogue(), &words(line)).unwrap().1;
-    assert_eq!([way("SET k v"), way("SORT k STORE d"), way("PING")], [Way::InPlace; 3]);
-    assert_eq!([way("BLPOP k 0"), way("SORT k GET #"), way("KEYS *"), way("EVAL s 0")], [Way::Relay; 4]);
-}
-
-#[test]
-fn set_is_edited_to_obey_a_ttl_limit() {
-    let policy = TtlPolicy::new(0, 10).unwrap();
-    let edit = |line| with_spec(line, |spec, args| ttl_edit(spec, args, policy, || 5500));
-    assert_eq!(edit("SET k v NX"), TtlEdit::AppendDeadline(15500));
-    assert_eq!(edit("SET k v EX 10"), TtlEdit::Obeys);
-    assert_eq!(edit("SET k v px 10001"), TtlEdit::Lower(4, 10000));
-    assert_eq!(edit("SET k v EXAT 16"), TtlEdit::Lower(4, 15));
-    assert_eq!(edit("SETEX k 11 v"), TtlEdit::Lower(2, 10));
-    assert_eq!(edit("SET k v KEEPTTL"), TtlEdit::Keeps);
-    assert_eq!([edit("EXPIRE k -1"), edit("EXPIRE k 11")], [TtlEdit::Obeys, TtlEdit::Lower(2, 10)]);
-    assert_eq!(edit("EXPIRE k 5 NX"), TtlEdit::NxToLt);
-    for line in [
-        "SET k v EX 1 EX 99",
-        "SET k v EX",
-        "SET k v IFEQ EX",
-        "SET k v EX 9223372036854775807",
-        "EXPIRE k 5 NX GT",
-    ] {
-        assert_eq!(edit(line), TtlEdit::Unknown, "{line}");
-    }
-}
-
-#[test]
 fn sparse_writes_demand_their_whole_extent() {
     let extent = |line| with_spec(line, |spec, args| demand(spec, args).extent);
     assert_eq!(extent("SETBIT k 80000 1"), 10001);
@@ -117,30 +88,11 @@ fn sparse_writes_demand_their_whole_extent() {
 }
 
 #[test]
-fn a_script_that_could_loop_is_never_taken_for_quick() {
-    assert!(always_ends_quickly(
-        b"if redis.call('GET', KEYS[1]) == ARGV[1] then return 1 end local format = 2"
-    ));
-    for source in [
-        "while true do end",
-        "for i=1,9 do end",
-        "repeat until false",
-        "local function f() return f() end",
-        "return _G['load'..'string']('x')()",
-        "return getfenv()[ARGV[1]]",
-        "string.gsub(ARGV[1], '.', __redis__err__handler)",
-        "#!js\nloop {}",
-    ] {
-        assert!(!always_ends_quickly(source.as_bytes()), "{source}");
-    }
-}
-
-#[test]
 fn random_commands_keep_their_shape() {
     let catalogue = catalogue();
     let names: Vec<&[u8]> = catalogue.commands().iter().map(|spec| spec.name.as_bytes()).collect();
     let pool = words(
-        "k 0 1 2 -1 99999999999999999999 STORE BY GET LIMIT STREAMS GROUP BLOCK COUNT EX DB SET # * create ns.as",
+        "k 0 1 2 -1 99999999999999999999 STORE BY GET LIMIT STREAMS GROUP BLOCK COUNT EX DB SET # * create ns.as RUN",
     );
     let mut random = fastrand::Rng::with_seed(7);
     for _ in 0..50_000 {

@@ -3,11 +3,12 @@
 use crate::error::Result;
 use crate::host::{Arg, CallFlags, Ctx, Str};
 use crate::namespace::{Prefix, Stored};
+use crate::spaces::Space;
 use crate::{settings, tenants};
 
 /// The name of the production key behind a shadow key, if `ns.shadow-readthrough` covers it.
 /// `namespace` is the shadow namespace that the command runs in.
-pub fn production_name<'k>(namespace: &Prefix, key: Stored<'k>) -> Option<Stored<'k>> {
+fn production_name<'k>(namespace: &Prefix, key: Stored<'k>) -> Option<Stored<'k>> {
     let shadow = settings::layout().shadow();
     let logical = namespace
         .strip(key)
@@ -18,9 +19,13 @@ pub fn production_name<'k>(namespace: &Prefix, key: Stored<'k>) -> Option<Stored
     (!crosses_over).then_some(production)
 }
 
+pub fn covers(space: &Space, key: &[u8]) -> bool {
+    production_name(&space.prefix, Stored(key)).is_some()
+}
+
 /// The production key that shows through, because it exists and the shadow key does not.
-pub fn showing_through(ctx: Ctx, namespace: &Prefix, key: Arg) -> Option<Str> {
-    let production = Str::new(production_name(namespace, Stored(key.bytes()))?.0);
+pub fn showing_through(ctx: Ctx, space: &Space, key: Arg) -> Option<Str> {
+    let production = Str::new(production_name(&space.prefix, Stored(key.bytes()))?.0);
     (ctx.peek(key).is_none() && ctx.peek(production.arg()).is_some()).then_some(production)
 }
 

@@ -96,12 +96,8 @@ impl Space {
     #[inline(always)]
     pub fn ttl_policy(&self) -> Option<TtlPolicy> {
         let limits = self.limits();
-        let max = match (limits.max_ttl, self.shadow.then(|| settings::get().shadow_ttl.get() as u64)) {
-            (own, None) => own,
-            (0, Some(cap)) => cap,
-            (own, Some(cap)) => own.min(cap),
-        };
-        TtlPolicy::new(limits.default_ttl, max)
+        let cap = if self.shadow { settings::get().shadow_ttl.get() as u64 } else { 0 };
+        TtlPolicy::new(limits.default_ttl, limits.max_ttl, cap)
     }
 
     /// Whether this is where that user's own commands go.

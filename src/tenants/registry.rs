@@ -193,3 +193,13 @@ fn index(old: Option<&Record>, new: &Rc<Record>) {
     };
     registry.records.borrow_mut().insert(new.id.as_bytes().into(), new.clone());
 }
+
+/// What the registry knows of one of its ACL users.
+pub struct Identity {
+    pub tenant_or_login: String,
+    pub read_only: bool,
+}
+
+pub fn identify(user: &[u8]) -> Option<Identity> {
+    live(user).map(|record| Identity { tenant_or_login: record.id.clone(), read_only: false })
+}

@@ -134,6 +134,7 @@ impl KeyListener for Ledger {
             b"new" | b"loaded" => true,
             b"del" | b"expired" | b"evicted" | b"rename_from" | b"move_from" => false,
             b"rename_to" | b"copy_to" | b"move_to" | b"restore" => return on_arrival(ctx, key),
+            b"expire" => return expiry::on_new_deadline(ctx, key),
             _ => return,
         };
         let (db, name) = (ctx.database(), key.bytes());

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import Error, StartError, free_port, wait_until
+from harness import HAS, Error, StartError, free_port, wait_until
 
 pytestmark = pytest.mark.needs("callers")
 
@@ -56,17 +56,8 @@ def test_settings_that_would_misplace_keys_are_refused(start, line, cause):
         start("cluster-enabled yes", f"cluster-port {free_port()}", line)
 
 
-@pytest.mark.needs("io_threads")
-def test_a_node_never_runs_with_io_threads(start):
-    """They would ask the module for keys, which crashes the server."""
-    with pytest.raises(StartError, match="io-threads 1"):
-        start("cluster-enabled yes", f"cluster-port {free_port()}", "io-threads 2")
-    root = start("cluster-enabled yes", f"cluster-port {free_port()}").root
-    root.pipeline(["CONFIG SET io-threads 2"])
-    wait_until(lambda: root("CONFIG GET io-threads")[1] == "1")
-
-
-def test_every_node_replies_as_it_would_to_the_bare_command(cluster):
+def test_every_node_replies_as_it_would_to_the_bare_command(start_cluster):
+    cluster = start_cluster(f"io-threads {1 + HAS.io_threads}")
     secret = create(cluster, "acme")
     commands = [
         "SET foo v", "MSET lock 1 queue:{lock} 2", "MSET a 1 b 2", "RPUSH {q}1 x", "BLPOP {q}0 {q}1 1",

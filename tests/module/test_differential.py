@@ -39,6 +39,7 @@ def pair(start, way, server, a):
     stock = start(FAST_CRON, module=False)
     server.root("CONFIG SET " + FAST_CRON)
     prepare(server.root)
+    server.root.pipeline(["NS.TENANT SET a SHARED yes"])
     for prefix in ["", way.prefix("b"), *(["a:"] if way.name == "shadow" else [])]:
         names = [prefix + key for key in ALL_KEYS if not (prefix + key).startswith(way.prefix("a"))]
         server.root("MSET", *itertools.chain(*((name, "not yours") for name in names)))

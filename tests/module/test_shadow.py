@@ -63,17 +63,16 @@ def test_no_command_leaves_a_shadow_key_without_its_ttl_or_changes_production(st
     assert snapshot(replica.root) == snapshot(server.root)
 
 
-@pytest.mark.parametrize(("left", "after"), [(7190, 7190), (7000, 7200), (10, 7200), (9000, 7200)])
-def test_a_set_renews_a_ttl_unless_it_is_nearly_new(s, root, left, after):
-    root("SET", "shadow:k", "old", "EX", left)
+@pytest.mark.parametrize("before", ["SET k old", "SET k old EX 7000", "SET k old EX 10"])
+def test_a_set_leaves_nearly_the_whole_cap(s, before):
+    s(before)
     assert s("SET k new GET") == "old" and s("GET k") == "new"
-    after = after if HAS.callers else 7200
-    assert after - 5 < s("TTL k") <= after
+    assert 7190 < s("NS.TTL k") <= 7200
 
 
 def test_each_kind_of_key_gets_two_hours(s, root):
     s.pipeline(["HSET h f v", "INCR n", "RPUSH l v", "ZADD z 1 m", "SET s v", "PERSIST s"])
-    assert all(7100 < s("TTL", key) <= 7200 for key in "hnlzs")
+    assert all(7100 < s("NS.TTL", key) <= 7200 for key in "hnlzs")
 
 
 def test_a_shorter_ttl_is_kept_and_a_longer_one_is_cut(s):
@@ -92,7 +91,7 @@ def test_a_shorter_ttl_is_kept_and_a_longer_one_is_cut(s):
 
 def test_a_move_gives_its_new_key_a_ttl(s):
     s.pipeline(["RPUSH l 1 2", "SADD s x", "LMOVE l m LEFT LEFT", "RPOPLPUSH l l", "SMOVE s t x"])
-    assert all(7100 < s("TTL", key) <= 7200 for key in "lmt")
+    assert all(7100 < s("NS.TTL", key) <= 7200 for key in "lmt")
 
 
 def test_a_lowered_cap_applies_at_the_next_write(s, root):

@@ -250,7 +250,7 @@ def test_suspension_cuts_off_everything_and_keeps_the_data(server, root):
     assert a.is_closed() and in_shadow.is_closed() and not can_log_in(server, secret)
     assert root("NS.TENANT", "RESOLVE", secret) is None
     assert "suspended" in root.error("NS.AS a GET k") and "suspended" in root.error("NS.SHADOW NS.AS a GET k")
-    root("RPUSH a:q x"), queued.pipeline(["NS.AS a EXEC"])
+    root("NS.TENANT SET a SHARED yes"), root("RPUSH a:q x"), queued.pipeline(["NS.AS a EXEC"])
     assert "suspended" in str(waiter.read()) and root("LLEN a:q") == 1
     root("NS.TENANT RESUME a")
     assert log_in(server, "a", secret)("GET k") == "v"

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::dispatch::session;
 use crate::error::Result;
-use crate::host::{self, Arg, CallFlags, Ctx, State, Str, Value};
+use crate::host::{self, Arg, CallFlags, Ctx, State, Str, Value, client_field};
 use crate::keyspace::{self, Databases};
 use crate::rewrite::is_word;
 use crate::spaces::Space;
@@ -132,16 +132,10 @@ async fn key_counts(space: &Space) -> Result<Vec<(i32, u64)>> {
 pub fn client_count(space: &Space) -> u64 {
     let user = space.user();
     if host::knows_callers() && tenants::live(&user).is_none() {
-        return session::all().iter().filter(|session| session.login().name.bytes() == user).count() as u64;
+        return session::all().iter().filter(|session| session.credential().name.bytes() == user).count()
+            as u64;
     }
     tenants::client_count(&user)
-}
-
-/// A field of one line of `CLIENT LIST`. No value in it can hold a space.
-pub fn client_field<'l>(line: &'l [u8], name: &str) -> Option<&'l [u8]> {
-    line.trim_ascii_end()
-        .split(|&byte| byte == b' ')
-        .find_map(|field| field.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
 pub fn clients(ctx: Ctx, space: &Space, args: &[Arg]) -> Result<()> {

@@ -2,9 +2,10 @@
 
 use super::usage_line::{help_lines, metadata};
 use crate::commands::{Reader, Subcommand};
-use crate::dispatch::filter::NOT_IN_TRANSACTION;
-use crate::error::{Error, Result, error};
-use crate::host::{self, Arg, Ctx, Handler, State, Str, User, Value};
+use crate::compat::redis70;
+use crate::dispatch::call::NOT_IN_TRANSACTION;
+use crate::error::{Error, Result};
+use crate::host::{Arg, Ctx, Handler, State, Value};
 use crate::rewrite::is_word;
 use crate::{shadow, tasks, tenants};
 
@@ -62,22 +63,7 @@ fn check_caller(ctx: Ctx, container: &str, subcommand: &str) -> Result<()> {
     if ctx.state().intersects(State::CANNOT_WAIT) {
         return Err(NOT_IN_TRANSACTION);
     }
-    if host::knows_callers() {
-        return Ok(());
-    }
-    // Redis 7.0 gives a module's commands no categories, so `+@all -@admin` lets them through.
-    let set_user = [b"acl".as_slice(), b"setuser", b"someone"].map(Str::new);
-    let by_name = [format!("+{container}"), format!("+{container}|{subcommand}")];
-    let allowed = |user: &User| {
-        let granted = |rule: &[u8]| by_name.iter().any(|name| name.as_bytes() == rule);
-        user.may_run(Str::as_args(&set_user)) || user.rules().split(|byte| b" ()".contains(byte)).any(granted)
-    };
-    match ctx.user_name().and_then(|name| User::with(name.arg(), allowed)) {
-        Some(true) => Ok(()),
-        _ => {
-            Err(error!("NOPERM this user may neither run ACL SETUSER, nor has it been granted +{container}"))
-        }
-    }
+    redis70::check_admin(ctx, container, subcommand)
 }
 
 struct Admin;

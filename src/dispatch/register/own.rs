@@ -2,10 +2,9 @@
 
 use super::admin;
 use super::usage_line::{help_lines, metadata};
-use crate::dispatch::confine::{CLASSES, Class};
-use crate::dispatch::cross_database::CrossDatabase;
-use crate::dispatch::refusal::Refusal;
-use crate::dispatch::relay::Relay;
+use crate::cluster::in_cluster;
+use crate::dispatch::handoff::{CLASSES, Class, RELAY_KEYS_AT};
+use crate::dispatch::relay::{Refusal, Relay};
 use crate::error::Result;
 use crate::host::{self, Arg, Ctx, Handler, KeyRange, Metadata, State, Value};
 use crate::tenants;
@@ -16,7 +15,7 @@ const ANYTIME: &str = "allow-loading allow-stale";
 const AS: [&str; 3] = ["ns.as", "tenant command [argument ...]", "Runs a command in a tenant's namespace."];
 const SHADOW: [&str; 3] = [
     "ns.shadow",
-    "command [argument ...]",
+    "[RUN run] command [argument ...]",
     "Runs a command as load-test traffic: under the shadow prefix, with a TTL.",
 ];
 const WHOAMI: [&str; 3] = ["ns.whoami", "", "Returns the caller's user, tenant and prefix."];
@@ -29,19 +28,11 @@ const TWINS: [&str; 3] = [
     "Runs a data command, such as SET or KEYS, in the caller's namespace.",
 ];
 
-pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
-    let asking_for_keys = |mut metadata: Metadata| {
-        if reports_keys {
-            metadata.flags = format!("{} getkeys-api no-mandatory-keys", metadata.flags);
-            metadata.keys.push(KeyRange {
-                index: 3,
-                step: 1,
-                read: true,
-                ask_handler: true,
-                ..KeyRange::default()
-            });
-        }
-        metadata
+pub fn register(ctx: Ctx) -> Result<()> {
+    let with_keys = |metadata: Metadata| Metadata {
+        flags: format!("{} no-mandatory-keys", metadata.flags),
+        keys: in_cluster().then(|| KeyRange::for_routing(RELAY_KEYS_AT)).into_iter().collect(),
+        ..metadata
     };
     let described =
         |[_, usage, summary]: [&str; 3], flags: &str| metadata(1, usage, summary, flags, "connection slow");
@@ -63,11 +54,7 @@ pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
         ctx.create_container("ns.relay", &metadata(1, "subcommand [argument ...]", summary, "", "slow"))?;
     let command = "command [argument ...]";
     for Class { name, stand_in, flags, categories } in &CLASSES {
-        ctx.create_subcommand::<Relay>(
-            &container,
-            name,
-            &asking_for_keys(internal(command, flags, categories)),
-        )?;
+        ctx.create_subcommand::<Relay>(&container, name, &with_keys(internal(command, flags, categories)))?;
         if host::knows_callers() {
             let flags = format!("{flags} no-monitor no-slowlog");
             ctx.create_command::<Relay>(
@@ -83,8 +70,8 @@ pub fn register(ctx: Ctx, reports_keys: bool) -> Result<()> {
         "refuse",
         &internal("error", &format!("{unseen} no-auth"), "connection fast"),
     )?;
-    let cross = asking_for_keys(internal(command, "write", "keyspace write slow"));
-    ctx.create_subcommand::<CrossDatabase>(&container, "cross", &cross)?;
+    let cross = with_keys(internal(command, "write", "keyspace write slow"));
+    ctx.create_subcommand::<Relay>(&container, "cross", &cross)?;
     ctx.create_subcommand::<Refusal>(&container, "deny", &internal("error", &unseen, "connection fast"))?;
     ctx.create_subcommand::<Sync>(&container, "sync", &internal("message", &unseen, "connection fast"))
 }

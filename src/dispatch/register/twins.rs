@@ -1,6 +1,7 @@
 //! `NS.<X>` for each X, with the flags, categories, keys and documentation of X.
 
 use crate::dispatch::catalogue::texts;
+use crate::dispatch::handoff::packed_keys_at;
 use crate::dispatch::relay::Relay;
 use crate::error::Result;
 use crate::host::{self, ArgumentDoc, Ctx, KeyRange, Metadata, ReplyRef};
@@ -22,30 +23,30 @@ const FLAGS: [(&str, &str); 12] = [
     ("no_mandatory_keys", "no-mandatory-keys"),
 ];
 
-pub fn register(ctx: Ctx, catalogue: &Catalogue, reports_keys: bool) -> Result<()> {
+pub fn register(ctx: Ctx, catalogue: &Catalogue) -> Result<()> {
     let reply = ctx.call(c"COMMAND", &[b"DOCS"])?;
     let docs: foldhash::HashMap<&[u8], ReplyRef> =
         reply.get().pairs().map(|(name, doc)| (name.bytes(), doc)).collect();
     for spec in catalogue.commands().iter().filter(|spec| spec.has_twin()) {
         let (name, doc) = (format!("ns.{}", spec.name), docs.get(spec.name.as_bytes()).copied());
         if spec.subcommands.is_empty() {
-            ctx.create_command::<Relay>(&name, &metadata(spec, doc, reports_keys))?;
+            ctx.create_command::<Relay>(&name, &metadata(spec, doc))?;
             continue;
         }
-        let container = ctx.create_container(&name, &metadata(spec, doc, reports_keys))?;
+        let container = ctx.create_container(&name, &metadata(spec, doc))?;
         for leaf in spec.subcommands.iter().filter(|leaf| leaf.has_twin()) {
             let doc = doc.and_then(|doc| doc.field("subcommands")?.field(&leaf.name));
             ctx.create_subcommand::<Relay>(
                 &container,
                 leaf.subcommand_name().unwrap_or_default(),
-                &metadata(leaf, doc, reports_keys),
+                &metadata(leaf, doc),
             )?;
         }
     }
     Ok(())
 }
 
-fn metadata(spec: &Spec, doc: Option<ReplyRef>, reports_keys: bool) -> Metadata {
+fn metadata(spec: &Spec, doc: Option<ReplyRef>) -> Metadata {
     let mut flags: Vec<&str> = FLAGS
         .iter()
         .filter(|(native, _)| spec.flag_names.iter().any(|own| own == native))
@@ -58,13 +59,9 @@ fn metadata(spec: &Spec, doc: Option<ReplyRef>, reports_keys: bool) -> Metadata 
     let declares_keys = host::knows_callers();
     let mut keys: Vec<KeyRange> =
         spec.key_specs.iter().filter(|_| declares_keys).filter_map(key_range).collect();
-    // A cluster routes a module's command by its callback or by a plain range, never by a count.
-    if reports_keys && spec.flags.contains(Flags::MOVABLEKEYS) {
-        flags.push("getkeys-api");
-    }
-    if declares_keys && keys.len() < spec.key_specs.len() {
-        let ask = KeyRange { index: 1, step: 1, read: true, ask_handler: true, ..KeyRange::default() };
-        keys = reports_keys.then_some(ask).into_iter().collect();
+    let mut keys_move = declares_keys && keys.len() < spec.key_specs.len();
+    if let Some(index) = packed_keys_at(spec) {
+        (keys, keys_move) = (vec![KeyRange::for_routing(index)], true);
     }
     let summary = doc.and_then(|doc| doc.field("summary")).map(ReplyRef::text).unwrap_or_default();
     Metadata {
@@ -74,7 +71,7 @@ fn metadata(spec: &Spec, doc: Option<ReplyRef>, reports_keys: bool) -> Metadata 
         arity: if declares_keys { spec.arity } else { -spec.arity.abs() },
         summary: format!("In the caller's namespace: {summary}"),
         keys,
-        keys_move: false,
+        keys_move,
         arguments: arguments(doc),
     }
 }

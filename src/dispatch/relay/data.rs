@@ -1,133 +1,88 @@
-//! One try at a relayed data command: read-through, the guard, the call, and TTLs after it.
+//! One try at a relayed data command: decide, run and settle.
 
-use smallvec::SmallVec;
-
-use crate::dispatch::confine::{Call, Origin};
-use crate::dispatch::guard::{self, Write};
-use crate::dispatch::{catalogue, cross_database};
+use crate::compat::{redis70, valkey};
+use crate::dispatch::argv;
+use crate::dispatch::call::Call;
+use crate::dispatch::room;
+use crate::dispatch::world::{self, Setting};
 use crate::error::{Error, Result};
-use crate::host::{self, Arg, CallFlags, Ctx, KeyAccess, Reply, Str};
-use crate::rewrite::{Expiry, KeyRule, KeyUse, Keys, Kind, TtlEdit, find_keys, ttl_edit};
+use crate::host::{self, Arg, CallFlags, Ctx, KeyAccess, Parked, Reply, State, Str};
+use crate::policy::{self, Edit, Moment, Run, Verdict, Write};
+use crate::rewrite::{Flags, KeyRule, KeyUse, Keys, Kind, find_keys, unsorted_option};
 use crate::shadow::readthrough;
-use crate::usage::{self, Touch, expiry};
+use crate::usage::{self, Need, Touch};
 
 pub const MIGRATING: Error = Error::fixed("TRYAGAIN the slot of these keys is being migrated");
 
-/// A production key that shows through the argument at this position.
-struct Shown {
-    index: usize,
-    written: bool,
-    production: Str,
+pub enum Outcome<'c> {
+    Called(Reply<'c>),
+    Integer(i64),
+    /// The client waits, and will get its reply.
+    Parked,
 }
 
-/// Never blocks: a command that would wait replies nil.
+/// Does not wait for keys: a command that would, replies nil.
 #[inline]
-pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>> {
-    let Call { spec, space, .. } = call;
-    if guard::applies(spec, space) || space.reads_through() || matches!(spec.rule.keys, KeyRule::Sort) {
-        attempt_with_keys(ctx, call, args)
-    } else {
-        run(ctx, call, args, false)
+pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Outcome<'c>> {
+    let keys = if call.spec.rule.kind == Kind::Data { find_keys(call.spec, args) } else { Keys::default() };
+    if call.space.reads_through() {
+        return read_through(ctx, call, args, &keys);
     }
-}
-
-/// Makes the call, which the server checks against the caller's ACL unless that has been done.
-#[inline]
-fn run<'c>(ctx: Ctx<'c>, call: &Call, command: &[Arg], authorized: bool) -> Result<Reply<'c>> {
-    let Call { spec, login, origin, .. } = call;
-    let mut flags = CallFlags::REPLICATE | CallFlags::CLIENT_PROTOCOL;
-    if !(authorized || login.is_vouched_for() || matches!(origin, Origin::Script(_))) {
-        flags |= CallFlags::AS_USER;
-    }
-    let run = || ctx.call_with(&spec.word, flags, &command[1..]);
-    let reply = if cross_database::needs_pin(spec, command) {
-        host::pin_database(ctx.database(), run)
-    } else {
-        run()
-    };
-    match reply.error() {
-        Some(_) if reply.denied() && !host::knows_callers() => Err(login.denial(spec)),
-        Some(_) if reply.misrouted() => Err(MIGRATING),
-        None if reply.is_lost() => {
-            Err(Error::fixed("WRONGTYPE Operation against a key holding the wrong kind of value"))
-        }
-        _ => Ok(reply),
-    }
-}
-
-#[inline(never)]
-fn attempt_with_keys<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Reply<'c>> {
-    let Call { spec, space, .. } = call;
-    let keys = if spec.rule.kind == Kind::Data { find_keys(spec, args) } else { Keys::default() };
-    let shown = if guard::reads_through(args, &keys, space) {
-        showing_through(ctx, call, args, &keys)
-    } else {
-        Vec::new()
-    };
-
-    // The server's own check cannot be used on `SORT`, which it refuses without `~*`, nor with
-    // production keys in the place of the caller's.
-    let authorized = keys.any(KeyUse::PATTERN) || !shown.is_empty();
+    // The server's own check cannot be used on `SORT`, which it refuses without `~*`.
+    let authorized = keys.any(KeyUse::PATTERN);
     if authorized {
-        authorize(call, args, &keys, &shown)?;
+        authorize(ctx, call, args, &keys, [])?;
     }
-
-    let less_than;
-    let mut command: SmallVec<[Arg; 8]> = args.into();
-    shown.iter().filter(|key| !key.written).for_each(|key| command[key.index] = key.production.arg());
-    let copies = || shown.iter().filter(|key| key.written);
-    let write = (guard::applies(spec, space) || copies().next().is_some())
-        .then(|| Write::inspect(&*command, &keys, call, ctx.database(), false));
-    let mut write = write.transpose()?;
-    let policy = write.as_ref().and_then(|_| space.ttl_policy());
-    if let Some(write) = &mut write {
-        for key in copies() {
-            write.need.grows = true;
-            write.need.bytes += usage::measure(ctx, key.production.arg()).unwrap_or(0);
-        }
-        write.admit(true)?;
-    }
-    for key in copies() {
-        readthrough::copy(ctx, key.production.arg(), args[key.index])?;
-        policy.inspect(|&policy| expiry::enforce(ctx, args[key.index], policy));
-        let copy = (args[key.index], args[key.index].bytes());
-        space.for_each_account(|account| account.touch(ctx.database(), copy, Touch::UNKNOWN, || None));
-    }
-    if policy.is_some_and(|policy| ttl_edit(spec, args, policy, host::now_ms) == TtlEdit::NxToLt) {
-        less_than = Str::new(b"LT");
-        command[3..].fill(less_than.arg());
-    }
-
-    let reply = run(ctx, call, &command, authorized)?;
-    if let Some(write) = write.filter(|_| !reply.denied()) {
-        write.charge(args);
-        // With no maximum, a tenant may lift the default TTL.
-        if let Some(policy) =
-            policy.filter(|policy| policy.max.is_some() || spec.rule.expiry != Expiry::Persist)
-        {
-            for target in write.targets() {
-                Ctx::on_database(target.db).inspect(|&ctx| expiry::enforce(ctx, args[target.index], policy));
-            }
-        }
-    }
-    Ok(reply)
+    run(ctx, call, args, &keys, Setting::new(Moment::Relayed, Some(ctx.database())), authorized)
 }
 
-fn showing_through(ctx: Ctx, call: &Call, args: &[Arg], keys: &Keys) -> Vec<Shown> {
-    // `PFCOUNT` writes its key and still runs on a replica, where nothing can be copied.
-    let can_copy = !ctx.state().contains(host::State::READ_ONLY);
-    let mut copied = foldhash::HashSet::default();
-    let shown = keys.keys().filter_map(|(index, usage)| {
-        let production = readthrough::showing_through(ctx, &call.space.prefix, args[index])?;
-        let written = usage.is_written() && can_copy;
-        (!written || copied.insert(args[index].bytes())).then_some(Shown { index, written, production })
-    });
-    shown.collect()
+fn read_through<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg], keys: &Keys) -> Result<Outcome<'c>> {
+    let can_copy = !ctx.state().contains(State::READ_ONLY);
+    let shown: Vec<_> = keys
+        .keys()
+        .filter_map(|(index, usage)| {
+            Some((
+                index,
+                usage.is_written() && can_copy,
+                readthrough::showing_through(ctx, &call.space, args[index])?,
+            ))
+        })
+        .collect();
+    authorize(ctx, call, args, keys, shown.iter().map(|key| key.2.arg()))?;
+    let mut command = args.to_vec();
+    for (index, written, production) in &shown {
+        if !written {
+            command[*index] = production.arg();
+        } else if ctx.peek(args[*index]).is_none() {
+            let bytes = usage::measure(ctx, production.arg()).unwrap_or(0);
+            room::admit(&call.space, Need { grows: true, bytes, new_keys: 1 }, bytes, false)?;
+            readthrough::copy(ctx, production.arg(), args[*index])?;
+            let deadline = ctx.peek(args[*index]).and_then(|state| state.deadline);
+            call.space
+                .ttl_policy()
+                .and_then(|policy| policy.correction(deadline, host::now_ms()))
+                .inspect(|&at| ctx.expire_at(args[*index], at));
+            call.space.for_each_account(|account| {
+                account.touch(ctx.database(), (args[*index], args[*index].bytes()), Touch::UNKNOWN, || None)
+            });
+        }
+    }
+    let setting = Setting {
+        shows_production: !shown.is_empty(),
+        ..Setting::new(Moment::Relayed, Some(ctx.database()))
+    };
+    run(ctx, call, &command, keys, setting, true)
 }
 
-fn authorize(call: &Call, args: &[Arg], keys: &Keys, shown: &[Shown]) -> Result<()> {
-    let Call { spec, login, .. } = call;
-    login.check_command(spec, catalogue::current().native_name(spec).arg(), args)?;
+/// Checks the command against the caller's ACL, with the keys that `SORT` may build and these of production.
+pub fn authorize<'k>(
+    ctx: Ctx,
+    call: &Call,
+    args: &[Arg],
+    keys: &Keys,
+    production: impl IntoIterator<Item = Arg<'k>>,
+) -> Result<()> {
+    call.check_acl(ctx.database(), args)?;
     let patterns = keys.all().filter(|(_, usage)| usage.contains(KeyUse::PATTERN)).map(|(index, _)| {
         let pattern = args[index].bytes();
         let star = memchr::memchr(b'*', pattern).unwrap_or(pattern.len());
@@ -135,11 +90,114 @@ fn authorize(call: &Call, args: &[Arg], keys: &Keys, shown: &[Shown]) -> Result<
         Str::new(&pattern[..field])
     });
     // Reading production is what a shadow login is given read-through for. Anyone else needs the right to.
-    let production = shown.iter().filter(|_| !login.is_shadow()).map(|key| key.production.arg().hold());
+    let production = production.into_iter().filter(|_| !call.credential.is_shadow()).map(Arg::hold);
     let also_read: Vec<Str> = patterns.chain(production).collect();
-    if login.may_access(also_read.iter().map(Str::arg), KeyAccess::Read) {
+    if also_read.is_empty()
+        || call.credential.may_access(ctx.database(), also_read.iter().map(Str::arg), KeyAccess::Read)
+    {
         Ok(())
     } else {
-        Err(login.denial(spec))
+        Err(call.credential.denial(call.spec))
     }
+}
+
+/// Unless it is `authorized`, the server checks the call against the caller's ACL.
+#[inline]
+pub fn run<'c>(
+    ctx: Ctx<'c>,
+    call: &Call,
+    args: &[Arg],
+    keys: &Keys,
+    setting: Setting,
+    authorized: bool,
+) -> Result<Outcome<'c>> {
+    let authorized = authorized || call.in_script() || call.credential.is_vouched_for();
+    let (write, edit) = match world::decide(call, args, keys, setting)? {
+        Verdict::Run(Run { write, edit, .. }) => (Some(write), edit),
+        Verdict::Pass | Verdict::Relay(_) => (None, Edit::None),
+        Verdict::Reply(number) if authorized => return Ok(Outcome::Integer(number)),
+        Verdict::Reply(number) => {
+            return call.check_acl(ctx.database(), args).map(|()| Outcome::Integer(number));
+        }
+    };
+    write.as_ref().map(|write| room::admit_write(call, args, write, true)).transpose()?;
+    let edited = (edit != Edit::None || (call.in_script() && matches!(call.spec.rule.keys, KeyRule::Sort)))
+        .then(|| {
+            let mut edited = argv::owned(args);
+            argv::apply(&mut edited, edit);
+            sort_as_a_script_does(ctx, call, &mut edited);
+            edited
+        });
+    let reply = invoke(ctx, call, edited.as_deref().map_or(args, Str::as_args), authorized)?;
+    if let Some(write) = write.as_ref().filter(|_| !reply.denied()) {
+        settle(call, args, write);
+    }
+    if reply.is_promise() { await_reply(ctx, call, args, write, reply) } else { Ok(Outcome::Called(reply)) }
+}
+
+/// A script gets a set sorted even when it says `BY nosort`, and the relay's own client is no script.
+fn sort_as_a_script_does(ctx: Ctx, call: &Call, args: &mut Vec<Str>) {
+    let is_of_set =
+        |key: &Str| ctx.call_with(c"TYPE", CallFlags::empty(), &[key.arg()]).get().bytes() == b"set";
+    if matches!(call.spec.rule.keys, KeyRule::Sort) && is_of_set(&args[1]) {
+        while let Some(at) = unsorted_option(args) {
+            args.splice(at..at + 2, [Str::new(b"ALPHA")]);
+        }
+    }
+}
+
+#[inline]
+fn invoke<'c>(ctx: Ctx<'c>, call: &Call, command: &[Arg], authorized: bool) -> Result<Reply<'c>> {
+    let spec = call.spec;
+    let mut flags = CallFlags::REPLICATE | CallFlags::CLIENT_PROTOCOL;
+    flags.set(CallFlags::AS_USER, !authorized);
+    // Another module may block its client whatever it is told, and the server aborts if that was not allowed.
+    let reply = match spec.flags.contains(Flags::MODULE) {
+        true if !host::knows_callers() => redis70::call_other_module(ctx, spec, flags, command),
+        true => ctx.call_with(&spec.word, flags | CallFlags::MAY_BLOCK, &command[1..]),
+        false => {
+            valkey::keeping_database(ctx, spec, command, || ctx.call_with(&spec.word, flags, &command[1..]))
+        }
+    };
+    match reply.error() {
+        Some(_) if reply.denied() && !host::knows_callers() => Err(call.credential.denial(spec)),
+        Some(_) if reply.misrouted() => Err(MIGRATING),
+        _ => valkey::lost_error(&reply).map_or(Ok(reply), Err),
+    }
+}
+
+fn settle(call: &Call, args: &[Arg], write: &Write) {
+    room::book(call, args, write);
+    let Some(policy) = call.space.ttl_policy() else { return };
+    for target in &write.targets {
+        let key = args[target.index];
+        let state = room::look(target.db, key);
+        let deadline = state
+            .and_then(|state| policy::after_relay(call.spec, target, state.deadline, policy, host::now_ms()));
+        Ctx::on_database(target.db).zip(deadline).inspect(|&(ctx, deadline)| ctx.expire_at(key, deadline));
+    }
+}
+
+/// Another module is working on the command in the background.
+#[cold]
+fn await_reply<'c>(
+    ctx: Ctx<'c>,
+    call: &Call,
+    args: &[Arg],
+    write: Option<Write>,
+    promise: Reply,
+) -> Result<Outcome<'c>> {
+    let client: Option<Parked> = (!ctx.state().intersects(State::CANNOT_WAIT)).then(|| ctx.park());
+    let outcome = client.as_ref().map(|_| Outcome::Parked);
+    let (call, args) = (call.clone(), argv::owned(args));
+    promise.when_fulfilled(move |reply| {
+        write.filter(|_| !host::is_paused()).inspect(|write| settle(&call, Str::as_args(&args), write));
+        client
+            .into_iter()
+            .zip([reply])
+            .for_each(|(client, reply)| client.answer(move |ctx| ctx.forward(reply.get())));
+    });
+    outcome.ok_or(Error::fixed(
+        "ERR this command goes on in the background, and its caller cannot wait for the reply",
+    ))
 }

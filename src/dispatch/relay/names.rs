@@ -1,13 +1,18 @@
 //! Passes a reply on, with logical names where it had stored ones.
 
-use crate::dispatch::confine::Call;
-use crate::host::{Ctx, Reply, ReplyKind, ReplyRef};
+use super::data::Outcome;
+use crate::dispatch::call::Call;
+use crate::host::{Ctx, ReplyKind, ReplyRef, Value};
 use crate::namespace::Stored;
 use crate::rewrite::Shape;
 use crate::spaces::Space;
 
-pub fn reply(ctx: Ctx, call: &Call, reply: &Reply) {
-    let space = &call.space;
+pub fn reply(ctx: Ctx, call: &Call, outcome: &Outcome) {
+    let (space, reply) = match outcome {
+        Outcome::Called(reply) => (&call.space, reply),
+        Outcome::Integer(number) => return ctx.reply(&Value::Integer(*number)),
+        Outcome::Parked => return,
+    };
     match (call.spec.rule.reply, reply.error()) {
         (Shape::Streams | Shape::InErrors, Some(line)) => ctx.reply_error(&without_prefix(line, space)),
         (Shape::Popped, None) if !reply.is_null() => named_first(ctx, space, reply.get()),

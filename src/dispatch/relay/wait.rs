@@ -1,9 +1,10 @@
 //! Blocking commands. The client waits on the stored keys, in the server's own queue, and each
 //! time one of them is ready the command is tried again without blocking.
 
-use super::{data, names};
+use super::data::{self, Outcome};
+use super::names;
 use crate::dispatch::argv;
-use crate::dispatch::confine::Call;
+use crate::dispatch::call::Call;
 use crate::host::{Arg, CallFlags, Ctx, KeyType, State, Str, Waiter};
 use crate::rewrite::{Flags, Shape, find_keys, stream_ids, timeout_ms};
 use crate::shadow::readthrough;
@@ -50,11 +51,8 @@ fn pin_last_ids(ctx: Ctx, call: &Call, args: &mut [Str]) {
     for index in ids.clone() {
         if crate::rewrite::is_word(args[index].bytes(), "$") {
             let key = args[index - ids.len()].arg();
-            let production = call
-                .space
-                .shadow
-                .then(|| readthrough::showing_through(ctx, &call.space.prefix, key))
-                .flatten();
+            let production =
+                call.space.shadow.then(|| readthrough::showing_through(ctx, &call.space, key)).flatten();
             let query = [&[production.as_ref().map_or(key, Str::arg)], Str::as_args(&last_entry)].concat();
             let reply = ctx.call_with(c"XREVRANGE", CallFlags::empty(), &query);
             args[index] =
@@ -74,8 +72,8 @@ impl Waiter for Waiting {
             .check_open()
             .and_then(|()| data::attempt(ctx, &self.call, Str::as_args(&self.args)))
         {
-            Ok(reply) if reply.is_null() => return false,
-            Ok(reply) => names::reply(ctx, &self.call, &reply),
+            Ok(Outcome::Called(reply)) if reply.is_null() => return false,
+            Ok(outcome) => names::reply(ctx, &self.call, &outcome),
             Err(error) => ctx.reply_error(error.line().as_bytes()),
         }
         true

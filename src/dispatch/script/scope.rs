@@ -1,238 +1,140 @@
-//! The calls of the script that is running in a namespace.
+//! Which namespace the running script is in.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
 
-use super::run::threshold;
-use crate::dispatch::catalogue::{self, Commands};
-use crate::dispatch::confine::{self, Call, Origin};
-use crate::dispatch::guard::{self, Batch, Edit, Write};
-use crate::dispatch::pending::{self, Pending};
-use crate::dispatch::{argv, refusal, session};
-use crate::error::{Error, Result};
-use crate::host::{self, Ctx, Global, Intercepted, State, Str};
-use crate::rewrite::{Effect, Entry, Flags, Kind, Request, Way};
+use foldhash::HashSet;
+
+use crate::cluster;
+use crate::dispatch::call::{Batch, Call, Origin};
+use crate::dispatch::room::look;
+use crate::error::Error;
+use crate::host::{self, ClientIdentity, Global, Str};
+use crate::rewrite::{Args, Keys};
+use crate::usage::expiry::{self, Watch};
 
 pub const BUSY: Error = Error::fixed("ERR a script is busy; try again");
 
-struct Scope {
+pub struct Scope {
     /// The script's own, with the origin that its calls have.
-    call: Call,
-    /// The server runs the script as its caller. It may not have started yet, or have ended.
-    in_place: bool,
-    started: Instant,
+    pub call: Call,
+    /// Set if the server runs the script for this connection. It may not have started yet, or have ended.
+    pub in_place: Option<ClientIdentity>,
     /// `None` once the script has used `SELECT`.
-    database: Cell<Option<i32>>,
-    /// A client that is known to be no connection.
-    fake_client: Cell<Option<u64>>,
+    pub database: Cell<Option<i32>>,
+    pub watch: Cell<Option<Watch>>,
 }
 
 static SCOPE: Global<RefCell<Option<Rc<Scope>>>> = Global::new();
 
-/// Whether `SCOPE` has one, in the form that costs every command least.
-static IS_OPEN: AtomicBool = AtomicBool::new(false);
-
-#[inline(always)]
-pub fn has_scope() -> bool {
-    IS_OPEN.load(Relaxed)
+/// The scope of the script that is running now, if it has one.
+#[inline]
+pub fn running() -> Option<Rc<Scope>> {
+    let caller = ClientIdentity::of_script_caller()?;
+    SCOPE.get().borrow().clone().filter(|scope| scope.in_place.is_none_or(|own| own == caller))
 }
 
-pub fn close() {
-    IS_OPEN.store(false, Relaxed);
-    SCOPE.get().take();
+/// For every command that may start a script outside any namespace.
+#[inline]
+pub fn close_in_place() {
+    if SCOPE.get().borrow().as_ref().is_some_and(|scope| scope.in_place.is_some())
+        && !host::script_is_running()
+    {
+        SCOPE.get().take();
+    }
 }
 
-/// The declared keys that do not exist, if they have to be counted.
-pub fn missing_keys(call: &Call, count: impl FnOnce() -> usize) -> u64 {
-    let counts_keys = call.space.account().is_some_and(|account| account.limits().maxkeys > 0);
-    if counts_keys { count() as u64 } else { 0 }
-}
-
-fn open(call: &Call, db: i32, missing_keys: u64, in_place: bool) {
+/// `logical` has the script with its logical keys.
+fn open(
+    call: &Call,
+    logical: &(impl Args + ?Sized),
+    keys: &Keys,
+    db: Option<i32>,
+    in_place: Option<ClientIdentity>,
+) {
+    let is_missing = |&(index, _): &(usize, _)| {
+        db.and_then(|db| look(db, Str::new(&call.space.prefix.pattern(logical.at(index))).arg())).is_none()
+    };
     let batch = match &call.origin {
         Origin::Batched(batch) => batch.clone(),
-        _ => Rc::new(Batch::declaring(missing_keys)),
+        _ if call.space.limits().maxkeys == 0 => Rc::default(),
+        _ => {
+            Rc::new(Batch { missing_keys: keys.keys().filter(is_missing).count() as u64, ..Batch::default() })
+        }
     };
+    let call = Call { origin: Origin::Script(batch), ..call.clone() };
     SCOPE.get().replace(Some(Rc::new(Scope {
-        call: Call { origin: Origin::Script(batch), ..call.clone() },
+        call,
         in_place,
-        started: Instant::now(),
-        database: Cell::new(Some(db)),
-        fake_client: Cell::new(None),
+        database: Cell::new(db),
+        watch: Cell::new(None),
     })));
-    IS_OPEN.store(true, Relaxed);
 }
 
-pub fn open_in_place(call: &Call, db: i32, missing_keys: u64) {
-    open(call, db, missing_keys, true);
+/// The registry's logins may declare logical keys, and the server checks each call after its rewrite.
+/// Should a script ever run without its scope, that ACL refuses its calls. A cluster would look for the
+/// logical keys while a slot migrates.
+pub fn may_open_in_place(call: &Call, script: &[u8]) -> bool {
+    let ignores_the_acl = match call.spec.name.as_str() {
+        "eval" | "eval_ro" => !note_source(script),
+        "evalsha" | "evalsha_ro" => !ASKING.get().borrow().may_hold(script),
+        _ => false,
+    };
+    ignores_the_acl
+        && call.credential.has_registry_acl()
+        && call.route.tenant_at.is_none()
+        && !(call.route.shadow || call.in_script() || cluster::in_cluster())
+        && host::can_confine_scripts()
 }
 
-pub fn within<T>(call: &Call, db: i32, missing_keys: u64, script: impl FnOnce() -> T) -> T {
+pub fn open_in_place(call: &Call, logical: &(impl Args + ?Sized), keys: &Keys, db: Option<i32>) {
+    let caller = ClientIdentity::of_connection(call.client).expect("a connection has sent it");
+    open(call, logical, keys, db, Some(caller));
+}
+
+/// Runs a script that the relay calls.
+pub fn within<T>(
+    call: &Call,
+    logical: &(impl Args + ?Sized),
+    keys: &Keys,
+    db: i32,
+    script: impl FnOnce() -> T,
+) -> T {
     struct Leave;
     impl Drop for Leave {
         fn drop(&mut self) {
-            close();
+            SCOPE.get().take();
+            expiry::catch_up();
         }
     }
-    open(call, db, missing_keys, false);
+    open(call, logical, keys, Some(db), None);
     let _leave = Leave;
     script()
 }
 
-/// Handles a command that arrives while there is a scope. False if no script is running after all,
-/// or if it is one that the server takes from other clients when a script is slow.
-#[inline]
-pub fn intercept(command: &mut Intercepted) -> bool {
-    let Some(scope) = SCOPE.get().borrow().clone() else {
-        close();
-        return false;
-    };
-    let commands = catalogue::current();
-    let entry = commands.catalogue.find(command.name().bytes());
-    if scope.in_place && !scope.is_running(command) {
-        // Another module may call a command as the server evicts keys, just before the script starts.
-        let may_be_ahead = scope.fake_client.get().is_none()
-            && entry.is_some_and(|entry| entry.inert)
-            && command.client_id().and_then(session::of).is_none();
-        if !may_be_ahead {
-            close();
-        }
-        return false;
+/// The SHA-1s of scripts that mention `redis.acl_check_cmd`. That passes no filter, so in place it would
+/// judge a logical key by the patterns for stored keys.
+#[derive(Default)]
+struct Asking(HashSet<String>);
+
+static ASKING: Global<RefCell<Asking>> = Global::new();
+
+impl Asking {
+    /// From this many on, all scripts count as such, and only run more slowly.
+    const MOST: usize = 10_000;
+
+    fn may_hold(&self, digest: &[u8]) -> bool {
+        !self.0.is_empty()
+            && (self.0.len() >= Self::MOST
+                || self.0.contains(&String::from_utf8_lossy(digest).to_ascii_lowercase()))
     }
-    let request = commands.catalogue.request(entry, command);
-    let has_flag = |flags| request.as_ref().is_ok_and(|request| request.spec.flags.intersects(flags));
-    let outcome = match scope.is_from_connection(command) {
-        None if has_flag(Flags::NOSCRIPT) => return false,
-        Some(true) if has_flag(Flags::NOSCRIPT | Flags::ALLOW_BUSY) => return false,
-        None if entry.is_some_and(Entry::asks_for_namespace) && scope.started.elapsed() >= threshold() => {
-            Err(BUSY)
-        }
-        // The server will say BUSY to this. Should it be the script's after all, it fails closed.
-        Some(true) => Err(BUSY),
-        _ => request.and_then(|request| scope.confine(command, commands, request)),
-    };
-    if let Err(error) = outcome {
-        refusal::refuse(command, None, &error);
-    }
-    true
 }
 
-impl Scope {
-    /// Redis has a client for scripts' calls alone, and any other script would have closed the scope.
-    #[inline]
-    fn is_running(&self, command: &Intercepted) -> bool {
-        (self.fake_client.get() == command.client_id() && !host::quirks().pools_script_clients)
-            || Ctx::background().state().contains(State::IN_SCRIPT)
+/// Takes each script that is sent or loaded. Returns whether it asks the ACL.
+pub fn note_source(source: &[u8]) -> bool {
+    let asks = memchr::memmem::find(source, b"acl_check_cmd").is_some();
+    if asks && ASKING.get().borrow().0.len() < Asking::MOST {
+        ASKING.get().borrow_mut().0.insert(sha1_smol::Sha1::from(source).digest().to_string());
     }
-
-    /// `None` on Redis 7.0. An id alone does not tell: Valkey's scripts use pooled fake clients,
-    /// on which other modules leave the ids of connections.
-    #[inline]
-    fn is_from_connection(&self, command: &Intercepted) -> Option<bool> {
-        let client = command.client_id()?;
-        if self.fake_client.get() != Some(client) {
-            if Ctx::background().user_of_client(client).is_some() {
-                return Some(self.started.elapsed() >= threshold());
-            }
-            self.fake_client.set(Some(client));
-        }
-        Some(false)
-    }
-
-    #[inline]
-    fn confine(
-        &self,
-        command: &mut Intercepted,
-        commands: &'static Commands,
-        Request { spec, start, route }: Request<'static>,
-    ) -> Result<()> {
-        if route.tenant_at.is_some() {
-            return Err(Error::fixed("NOPERM a script cannot leave its namespace with NS.AS"));
-        }
-        confine::unwrap(command, start);
-        let Call { space, login, .. } = &self.call;
-        let is_simple = spec.only_key(command.count()).is_some()
-            && !(route.shadow || guard::applies(spec, space) || space.reads_through());
-        if is_simple {
-            argv::add_prefix(command, [1], &space.prefix);
-            confine::run_in_place(command, commands, spec, route.explicit);
-            return if self.in_place { Ok(()) } else { login.check_command(spec, command.name(), command) };
-        }
-        let mut call = Call { spec, ..self.call.clone() };
-        if route.shadow {
-            call.space = crate::spaces::get(call.space.tenant.as_deref(), true)?;
-        }
-        self.confine_any(command, commands, call, route.explicit)
-    }
-
-    #[inline(never)]
-    fn confine_any(
-        &self,
-        command: &mut Intercepted,
-        commands: &Commands,
-        call: Call,
-        explicit: bool,
-    ) -> Result<()> {
-        let spec = call.spec;
-        let plan = confine::rewrite(command, spec, &call.space, &call.login)?;
-        confine::run_in_place(command, commands, spec, explicit);
-        if !spec.accepts(command.count()) {
-            return Ok(());
-        }
-        let check = |command: &Intercepted| match spec.rule.kind {
-            Kind::Answer(_) => Ok(()),
-            _ => call.login.check_command(spec, command.name(), command),
-        };
-        if !self.in_place {
-            check(command)?;
-        }
-        if spec.rule.effect == Some(Effect::Select) {
-            self.database.set(None);
-        }
-        if confine::uses_data(spec, command.count())
-            && !(plan.way == Way::InPlace && self.try_in_place(command, &plan.keys, &call)?)
-        {
-            // The server will check the relay's name alone.
-            if self.in_place {
-                check(command)?;
-            }
-            let name = if confine::relays_by_name(spec) {
-                Str::new(commands.twin_name(spec).bytes())
-            } else {
-                pending::stand_in(Some(spec))
-            };
-            pending::send(command, name, Pending::Resolved(call));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn try_in_place(
-        &self,
-        command: &mut Intercepted,
-        keys: &crate::rewrite::Keys,
-        call: &Call,
-    ) -> Result<bool> {
-        if guard::reads_through(command, keys, &call.space) {
-            return Ok(false);
-        } else if !guard::applies(call.spec, &call.space) {
-            return Ok(true);
-        }
-        let Some((edit, db)) = guard::edit_for(command, call.spec, &call.space).zip(self.database.get())
-        else {
-            return Ok(false);
-        };
-        // A script's arguments must not grow there (see `pending`).
-        if matches!(edit, Edit::AppendDeadline(..)) && host::quirks().pools_script_clients {
-            return Ok(false);
-        }
-        if let Some(usage) = call.spec.only_key(command.count()) {
-            let write = Write::of_only_key(command, usage, call, db, edit.wants_state())?;
-            return guard::try_in_place(command, &write, edit, None);
-        }
-        let write = Write::inspect(command, keys, call, db, edit.wants_state())?;
-        guard::try_in_place(command, &write, edit, None)
-    }
+    asks
 }

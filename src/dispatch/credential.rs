@@ -1,53 +1,56 @@
-//! Who is calling, and which namespace follows from that and the command.
+//! Who is calling, what its ACL allows, and which namespace follows from it and a command's wrappers.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::rc::Rc;
 
+use super::argv::Argv;
 use crate::error::{Error, Result, error, quoted};
 use crate::host::{self, Arg, Global, KeyAccess, Str, User};
 use crate::namespace::Role;
-use crate::rewrite::Spec;
-use crate::spaces::Space;
+use crate::rewrite::{Spec, Wrappers};
+use crate::spaces::{self, Space};
 use crate::{settings, tenants};
 
 const NOT_YOURS: Error = Error::fixed("NOPERM a confined user cannot act for a tenant with NS.AS");
 
 static SETTINGS_CHANGES: Global<Cell<u64>> = Global::new();
 
-static LAST_WITHOUT_SESSION: Global<Cell<Option<Rc<Login>>>> = Global::new();
+static LAST_WITHOUT_SESSION: Global<Cell<Option<Rc<Credential>>>> = Global::new();
 
-/// A `Login` holds for as long as this number stays.
-#[inline]
-pub fn epoch() -> u64 {
+#[inline(always)]
+fn epoch() -> u64 {
     tenants::generation() + SETTINGS_CHANGES.get().get()
 }
 
 pub fn outdate_all() {
     SETTINGS_CHANGES.get().update(|changes| changes + 1);
-    super::shortcut::forget_all();
 }
 
-pub struct Login {
+pub struct Credential {
+    /// The ACL user.
     pub name: Str,
+    /// The name that its namespace follows from. A tenant's further credentials have the tenant's.
+    pub owner: Box<[u8]>,
     pub confined: bool,
+    pub read_only: bool,
     pub prefixes_subscriptions: bool,
     registered: bool,
     epoch: u64,
-    home: OnceCell<Result<Rc<Space>>>,
 }
 
-impl Login {
+impl Credential {
     pub fn new(name: Str) -> Self {
         let (settings, user) = (settings::get(), name.bytes());
-        let registered = tenants::live(user).is_some();
+        let identity = tenants::identify(user);
         Self {
-            confined: registered
+            confined: identity.is_some()
                 || Role::of(user) != Role::Plain
                 || settings.tenant_users.borrow().matches(user),
+            owner: identity.as_ref().map_or(user, |identity| identity.tenant_or_login.as_bytes()).into(),
+            read_only: identity.as_ref().is_some_and(|identity| identity.read_only),
             prefixes_subscriptions: settings.subscribe_prefixing.borrow().matches(user),
-            registered,
+            registered: identity.is_some(),
             epoch: epoch(),
-            home: OnceCell::new(),
             name,
         }
     }
@@ -55,34 +58,38 @@ impl Login {
     /// For callers without a session, who mostly send many commands in a row.
     pub fn recent(name: Str) -> Rc<Self> {
         let last = LAST_WITHOUT_SESSION.get();
-        let known = last.take().filter(|login| login.epoch == epoch() && login.name.bytes() == name.bytes());
-        let login = known.unwrap_or_else(|| Rc::new(Self::new(name)));
-        last.set(Some(login.clone()));
-        login
+        let known = last.take().filter(|known| known.is_current() && known.name.bytes() == name.bytes());
+        let credential = known.unwrap_or_else(|| Rc::new(Self::new(name)));
+        last.set(Some(credential.clone()));
+        credential
+    }
+
+    /// False once the registry or a setting has changed.
+    #[inline(always)]
+    pub fn is_current(&self) -> bool {
+        self.epoch == epoch()
     }
 
     pub fn is_shadow(&self) -> bool {
-        Role::of(self.name.bytes()) != Role::Plain
+        Role::of(&self.owner) != Role::Plain
     }
 
-    fn own_space(&self, shadow: bool) -> Result<Rc<Space>> {
-        match Role::of(self.name.bytes()) {
-            Role::Plain => crate::spaces::get(Some(self.name.bytes()), shadow),
-            Role::Shadow(tenant) => crate::spaces::get(tenant, true),
-        }
-    }
-
-    /// The namespace of a command that this user sends with these wrappers. `explicit` is for `NS.<X>`.
-    #[inline(always)]
-    pub fn space(&self, tenant: Option<Arg>, shadow: bool, explicit: bool) -> Result<Rc<Space>> {
+    /// The namespace of a command that it sends with these wrappers.
+    pub fn space(&self, Wrappers { tenant, run, shadow, explicit }: Wrappers) -> Result<Rc<Space>> {
         tenants::check_layout()?;
-        match tenant {
-            None if !shadow => self.home.get_or_init(|| self.own_space(false)).clone(),
-            None if self.confined || explicit => self.own_space(true),
-            None => crate::spaces::get(None, true),
-            Some(_) if self.confined && Role::of(self.name.bytes()) != Role::Shadow(None) => Err(NOT_YOURS),
-            Some(tenant) => space_of(tenant, shadow || self.confined),
+        if let Some(run) = run {
+            return Err(error!("ERR no run {}", quoted(run)));
         }
+        let (own, is_shadow) = match Role::of(&self.owner) {
+            Role::Plain => (Some(&*self.owner), false),
+            Role::Shadow(tenant) => (tenant, true),
+        };
+        let tenant = match tenant {
+            Some(_) if self.confined && own.is_some() => return Err(NOT_YOURS),
+            Some(tenant) => Some(existing(tenant)?),
+            None => own.filter(|_| !shadow || self.confined || explicit),
+        };
+        spaces::get(tenant, shadow || is_shadow)
     }
 
     /// On Redis 7.0 the registry's logins may run no native data command, or they would get past
@@ -100,14 +107,19 @@ impl Login {
 
     /// Whether the user's key patterns cover these keys. The registry's logins may declare any key
     /// to a script, so for them it takes a command to tell.
-    pub fn may_access<'k>(&self, keys: impl IntoIterator<Item = Arg<'k>>, access: KeyAccess) -> bool {
+    pub fn may_access<'k>(
+        &self,
+        db: i32,
+        keys: impl IntoIterator<Item = Arg<'k>>,
+        access: KeyAccess,
+    ) -> bool {
         let command = self.registered.then(|| match access {
             KeyAccess::Read => Str::new(b"ns.get"),
             KeyAccess::Write => Str::new(b"ns.del"),
         });
         self.may(|user| {
             keys.into_iter().all(|key| match &command {
-                Some(command) => user.may_run(&[command.arg(), key]),
+                Some(command) => user.may_run(db, &[command.arg(), key]),
                 None => user.may_access(key, access),
             })
         })
@@ -119,22 +131,17 @@ impl Login {
         self.is_vouched_for() || User::with(self.name.arg(), question) == Some(true)
     }
 
-    /// Fails unless the user may run this native command; its first argument is taken from `name`.
-    pub fn check_command(
-        &self,
-        spec: &Spec,
-        name: Arg,
-        args: &(impl super::argv::Argv + ?Sized),
-    ) -> Result<()> {
+    /// Fails unless the user may run these arguments under this name.
+    pub fn check_command(&self, db: i32, spec: &Spec, name: Arg, args: &(impl Argv + ?Sized)) -> Result<()> {
         let rest = (1..args.count()).map(|index| args.string(index));
         let command: smallvec::SmallVec<[Arg; 8]> = std::iter::once(name).chain(rest).collect();
-        if self.may(|user| user.may_run(&command)) { Ok(()) } else { Err(self.denial(spec)) }
+        if self.may(|user| user.may_run(db, &command)) { Ok(()) } else { Err(self.denial(spec)) }
     }
 
     /// Fails unless the user's key patterns cover the whole namespace.
-    pub fn check_namespace(&self, space: &Space, access: KeyAccess) -> Result<()> {
+    pub fn check_namespace(&self, db: i32, space: &Space, access: KeyAccess) -> Result<()> {
         let probes = [b"".as_slice(), b"*any key*"].map(|name| Str::new(&space.prefix.pattern(name)));
-        if self.may_access(probes.iter().map(Str::arg), access) {
+        if self.may_access(db, probes.iter().map(Str::arg), access) {
             return Ok(());
         }
         Err(error!(
@@ -154,14 +161,11 @@ impl Login {
 }
 
 /// A lost id, such as `null`, must not get a namespace.
-#[inline]
-fn space_of(tenant: Arg, shadow: bool) -> Result<Rc<Space>> {
-    let name = tenant.bytes();
-    if let Some(space) = crate::spaces::find(name, shadow).filter(|space| space.is_registered()) {
-        return Ok(space);
+fn existing(tenant: &[u8]) -> Result<&[u8]> {
+    let is_registered = spaces::find(tenant, false).is_some_and(|space| space.is_registered());
+    if is_registered || User::exists(tenant) {
+        Ok(tenant)
+    } else {
+        Err(error!("ERR no tenant or ACL user {}; NS.TENANT LIST shows the tenants", quoted(tenant)))
     }
-    if User::with(tenant, |_| ()).is_none() && tenants::live(name).is_none() {
-        return Err(error!("ERR no tenant or ACL user {}; NS.TENANT LIST shows the tenants", quoted(name)));
-    }
-    crate::spaces::get(Some(name), shadow)
 }

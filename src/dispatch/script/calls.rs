@@ -1,0 +1,59 @@
+//! The adapter for the calls of a script that runs in a namespace.
+
+use super::scope::Scope;
+use crate::dispatch::call::Call;
+use crate::dispatch::pipeline::{self, Sender};
+use crate::dispatch::world::Setting;
+use crate::dispatch::{argv, catalogue, handoff};
+use crate::error::{Error, Result};
+use crate::host::{Intercepted, Str};
+use crate::policy::Moment;
+use crate::rewrite::{Effect, Entry, Flags, Request};
+use crate::spaces;
+use crate::usage::expiry;
+
+#[inline(always)]
+pub fn intercept(command: &mut Intercepted, scope: &Scope) {
+    expiry::catch_up();
+    let commands = catalogue::current();
+    let entry = commands.catalogue.find(command.name().bytes());
+    // What the server would reject becomes a harmless command that it rejects in the same words.
+    let outcome = match commands.catalogue.request(entry, command) {
+        Err(_) if !entry.is_some_and(Entry::is_wrapper) => {
+            return handoff::reduce_to(command, Str::new(b"ns.unknown"));
+        }
+        Ok(Request { spec, start, .. })
+            if spec.flags.contains(Flags::NOSCRIPT) && spec.accepts(command.count() - start) =>
+        {
+            return handoff::reduce_to(command, Str::new(b"multi"));
+        }
+        request => request
+            .and_then(|request| serve(command, scope, Call { commands, ..scope.call.clone() }, request)),
+    };
+    if let Err(error) = outcome {
+        handoff::refuse(command, None, &error);
+    }
+}
+
+#[inline(always)]
+fn serve(
+    command: &mut Intercepted,
+    scope: &Scope,
+    mut call: Call,
+    Request { spec, start, route }: Request<'static>,
+) -> Result<()> {
+    if route.tenant_at.is_some() || route.run_at.is_some() {
+        return Err(Error::fixed("NOPERM a script cannot leave its namespace with NS.AS or NS.SHADOW RUN"));
+    }
+    if route.shadow && !call.space.shadow {
+        call.space = spaces::get(call.space.tenant.as_deref(), true)?;
+    }
+    (call.spec, call.route) = (spec, route);
+    argv::unwrap(command, start);
+    let setting = Setting::new(Moment::Next, scope.database.get());
+    if spec.rule.effect == Some(Effect::Select) {
+        scope.database.set(None);
+    }
+    let sender = Sender { setting, session: None, watch: &scope.watch, unchecked: scope.in_place.is_none() };
+    pipeline::serve(command, call, &sender).map(drop)
+}
