@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 
-use crate::host::{Arg, Global, Intercepted, SharedStr, Str};
+use crate::host::{Arg, Ctx, Global, Intercepted, SharedStr, Str};
 use crate::namespace::{Logical, Prefix};
 use crate::policy::Edit;
-use crate::rewrite::{Args, Keys};
+use crate::rewrite::{Args, Keys, parse_integer};
 
 pub trait Argv: Args {
     fn string(&self, index: usize) -> Arg<'_>;
@@ -81,6 +81,11 @@ impl Editable for Vec<Str> {
 #[inline(always)]
 pub fn unwrap(command: &mut Intercepted, start: usize) {
     (0..start).for_each(|_| command.remove(0));
+}
+
+/// The database that `SELECT` goes to with this argument, unless it fails.
+pub fn database(number: &[u8]) -> Option<i32> {
+    parse_integer(number)?.try_into().ok().filter(|&db| Ctx::on_database(db).is_some())
 }
 
 pub fn owned(args: &[Arg]) -> Vec<Str> {

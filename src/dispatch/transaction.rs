@@ -3,13 +3,13 @@
 
 use std::rc::Rc;
 
-use super::room;
 use super::session::{Session, Transaction};
 use super::world::Setting;
+use super::{argv, room};
 use crate::error::{Error, Result};
-use crate::host::{self, Ctx, Intercepted, Str};
+use crate::host::{self, Intercepted, Str};
 use crate::policy::Moment;
-use crate::rewrite::{Effect, Spec, parse_integer};
+use crate::rewrite::{Effect, Spec};
 use crate::spaces::Space;
 
 pub fn begin(session: &Session) {
@@ -36,8 +36,7 @@ pub fn discard(session: &Session) {
 pub fn select(session: &Session, number: &[u8]) {
     session.doubt_database();
     if session.in_transaction() {
-        let database = parse_integer(number).and_then(|number| number.try_into().ok());
-        let database = database.filter(|&db| Ctx::on_database(db).is_some());
+        let database = argv::database(number);
         session.transaction.borrow_mut().iter_mut().for_each(|open| {
             (open.select_queued, open.database) = (true, database.or(open.database));
         });

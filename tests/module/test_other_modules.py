@@ -67,3 +67,11 @@ def test_another_module_s_script_does_not_run_in_the_last_script_s_namespace(sta
 def test_a_write_that_lacks_its_key_gets_its_own_module_s_reply(server, root):
     root("CONFIG SET ns.module-commands neighbour.write")
     assert [root("NS.SHADOW NEIGHBOUR.WRITE"), root("NS.SHADOW NEIGHBOUR.WRITE k")] == ["USAGE", "OK"]
+
+
+def test_a_queued_command_outlasts_the_load_of_another_module(start):
+    server = start()
+    a = tenant(server, "a")
+    a.pipeline(["SET k v", "MULTI", "KEYS *", "BLPOP q 1", "EVAL 'return 1' 0"])
+    server.load_c_module(NEIGHBOUR)
+    assert a("EXEC") == [["k"], None, 1]

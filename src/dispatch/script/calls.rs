@@ -8,7 +8,7 @@ use crate::dispatch::{argv, catalogue, handoff};
 use crate::error::{Error, Result};
 use crate::host::{Intercepted, Str};
 use crate::policy::Moment;
-use crate::rewrite::{Effect, Entry, Flags, Request};
+use crate::rewrite::{Args, Effect, Entry, Flags, Request};
 use crate::spaces;
 use crate::usage::expiry;
 
@@ -19,6 +19,9 @@ pub fn intercept(command: &mut Intercepted, scope: &Scope) {
     let entry = commands.catalogue.find(command.name().bytes());
     // What the server would reject becomes a harmless command that it rejects in the same words.
     let outcome = match commands.catalogue.request(entry, command) {
+        Err(_) if entry.is_some_and(|container| !container.is_wrapper()) && !command.at(1).contains(&0) => {
+            return (2..command.count()).rev().for_each(|index| command.remove(index));
+        }
         Err(_) if !entry.is_some_and(Entry::is_wrapper) => {
             return handoff::reduce_to(command, Str::new(b"ns.unknown"));
         }
@@ -51,9 +54,10 @@ fn serve(
     (call.spec, call.route) = (spec, route);
     argv::unwrap(command, start);
     let setting = Setting::new(Moment::Next, scope.database.get());
-    if spec.rule.effect == Some(Effect::Select) {
-        scope.database.set(None);
-    }
     let sender = Sender { setting, session: None, watch: &scope.watch, unchecked: scope.in_place.is_none() };
-    pipeline::serve(command, call, &sender).map(drop)
+    pipeline::serve(command, call, &sender)?;
+    if spec.rule.effect == Some(Effect::Select) && spec.accepts(command.count()) {
+        scope.database.update(|db| argv::database(command.at(1)).or(db));
+    }
+    Ok(())
 }

@@ -20,7 +20,6 @@ pub struct Scope {
     pub call: Call,
     /// Set if the server runs the script for this connection. It may not have started yet, or have ended.
     pub in_place: Option<ClientIdentity>,
-    /// `None` once the script has used `SELECT`.
     pub database: Cell<Option<i32>>,
     pub watch: Cell<Option<Watch>>,
 }
