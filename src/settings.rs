@@ -26,6 +26,7 @@ pub struct Settings {
     pub shadow_watermark: Cell<i64>,
     pub shadow_maxmemory: Cell<i64>,
     pub register_rate: Cell<i64>,
+    pub lookahead: Cell<bool>,
     pub in_cluster: Cell<bool>,
     prefix_format: RefCell<String>,
     slot_safe_prefix: RefCell<String>,
@@ -72,6 +73,7 @@ pub fn load(ctx: Ctx) -> Result<()> {
         (c"shadow-watermark", Setting::Number(75, 0..=100, &settings.shadow_watermark)),
         (c"shadow-maxmemory", Setting::Bytes(&settings.shadow_maxmemory)),
         (c"register-rate", Setting::Number(5, 0..=1_000_000, &settings.register_rate)),
+        (c"lookahead", Setting::Switch(true, &settings.lookahead)),
     ])?;
     settings.in_cluster.set(ctx.state().contains(State::CLUSTER));
     let layout = Layout::new(LayoutSettings {

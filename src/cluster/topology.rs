@@ -7,9 +7,24 @@ use crate::host::{Ctx, State};
 pub struct Primary {
     pub id: String,
     pub address: String,
+    hostname: String,
     pub is_myself: bool,
     pub failed: bool,
     owns_slot_zero: bool,
+}
+
+impl Primary {
+    /// As the server's own redirects name it.
+    fn endpoint(&self) -> String {
+        let (ip, port) = self.address.rsplit_once(':').unwrap_or_default();
+        let host = match Ctx::background().server_text(b"cluster-preferred-endpoint-type").as_deref() {
+            Some(b"hostname") if self.hostname.is_empty() => "?",
+            Some(b"hostname") => &self.hostname,
+            Some(b"unknown-endpoint") => "",
+            _ => ip,
+        };
+        format!("{host}:{port}")
+    }
 }
 
 #[inline]
@@ -34,6 +49,7 @@ fn parse_node(line: &str) -> Option<Primary> {
     is_shard.then(|| Primary {
         id: (*id).to_owned(),
         address: address.split('@').next().unwrap_or(address).to_owned(),
+        hostname: address.split(',').nth(1).unwrap_or_default().to_owned(),
         is_myself: flagged("myself"),
         failed: flagged("fail"),
         owns_slot_zero: slots.iter().any(|range| range.split('-').next() == Some("0")),
@@ -52,7 +68,7 @@ pub fn require_leader() -> Result<()> {
     }
     match primaries()?.into_iter().find(|primary| primary.owns_slot_zero) {
         Some(leader) if leader.is_myself => Ok(()),
-        Some(leader) => Err(error!("MOVED 0 {}", leader.address)),
+        Some(leader) => Err(error!("MOVED 0 {}", leader.endpoint())),
         None => Err(Error::fixed("CLUSTERDOWN slot 0 has no owner, and its owner keeps the tenant registry")),
     }
 }

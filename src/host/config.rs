@@ -19,6 +19,7 @@ pub enum Setting {
     /// Text that is fixed at start.
     Fixed(&'static str, Setter),
     Number(i64, RangeInclusive<i64>, &'static Cell<i64>),
+    Switch(bool, &'static Cell<bool>),
     /// A size, written as `maxmemory` is.
     Bytes(&'static Cell<i64>),
 }
@@ -67,7 +68,27 @@ extern "C" fn set_number(
     guarded(|| unsafe { &*data.cast::<Cell<i64>>() }.set(value)).map_or(ERR, |()| OK)
 }
 
+extern "C" fn get_switch(_name: *const c_char, data: *mut c_void) -> c_int {
+    // SAFETY: `data` is the static cell of `register`.
+    guarded(|| unsafe { &*data.cast::<Cell<bool>>() }.get().into()).unwrap_or(0)
+}
+
+extern "C" fn set_switch(
+    _name: *const c_char,
+    value: c_int,
+    data: *mut c_void,
+    _error: *mut *mut raw::RedisModuleString,
+) -> c_int {
+    // SAFETY: `data` is the static cell of `register`.
+    guarded(|| unsafe { &*data.cast::<Cell<bool>>() }.set(value != 0)).map_or(ERR, |()| OK)
+}
+
 impl Ctx<'_> {
+    /// A setting as `CONFIG GET` shows it; `None` if there is none, or `CONFIG` has been renamed.
+    pub fn server_text(self, name: &[u8]) -> Option<Vec<u8>> {
+        Some(self.call(c"CONFIG", &[b"GET", name]).ok()?.get().item(1)?.bytes().to_vec())
+    }
+
     /// Registers the settings, and gives each its configured value or its default.
     pub fn load_settings(self, settings: Vec<(&CStr, Setting)>) -> Result<()> {
         let registered = settings.into_iter().all(|(name, setting)| self.register(name, setting) == OK);
@@ -118,6 +139,20 @@ impl Ctx<'_> {
             Setting::Text(default, store) => text(default, 0, store),
             Setting::Fixed(default, store) => text(default, raw::REDISMODULE_CONFIG_IMMUTABLE, store),
             Setting::Number(default, range, cell) => number(default, 0, range, cell),
+            // SAFETY: the server copies the name, and the cell is static.
+            Setting::Switch(default, cell) => unsafe {
+                let data = std::ptr::from_ref(cell).cast_mut().cast();
+                api!(RedisModule_RegisterBoolConfig)(
+                    self.raw(),
+                    name.as_ptr(),
+                    default.into(),
+                    0,
+                    Some(get_switch),
+                    Some(set_switch),
+                    None,
+                    data,
+                )
+            },
             Setting::Bytes(cell) => number(0, raw::REDISMODULE_CONFIG_MEMORY, 0..=i64::MAX, cell),
         }
     }

@@ -9,9 +9,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::grants::SELECTOR_MARK;
+use super::acl_rules::{SELECTOR_MARK, command_rules};
+use super::credential::{BEFORE_LABEL, Credential};
 use super::record::Record;
 use super::registry;
 use super::secret::Hash;
@@ -29,29 +30,42 @@ const LONGEST_PATTERN: usize = 512;
 
 #[derive(Default)]
 struct Projection {
-    command_rules: RefCell<Rc<[Str]>>,
+    /// For those who may write, and for those who may not.
+    command_rules: [RefCell<Rc<[Str]>>; 2],
     /// Names whose ACL user may differ from the registry.
     stale: RefCell<BTreeSet<Vec<u8>>>,
     working: Cell<bool>,
     canary: RefCell<Option<String>>,
     patterns: RefCell<HashMap<String, BTreeSet<Vec<u8>>>>,
-    edited_by_hand: RefCell<HashSet<Vec<u8>>>,
+    /// The rules that we gave to each user that an `ACL SETUSER` has named, whether that ran or not.
+    given: RefCell<HashMap<Vec<u8>, Vec<u8>>>,
 }
 
 static PROJECTION: Global<Projection> = Global::new();
 
 /// Takes the commands that a login may run, anew when modules or `ns.module-commands` change.
 pub fn learn_commands(catalogue: &Catalogue) {
-    let rules: Vec<Str> =
-        super::grants::command_rules(catalogue).iter().map(|rule| Str::new(rule.as_bytes())).collect();
-    let old = PROJECTION.get().command_rules.replace(rules.into());
-    if !old.iter().map(Str::bytes).eq(PROJECTION.get().command_rules.borrow().iter().map(Str::bytes)) {
-        registry::all().iter().for_each(|record| mark_stale(&record.id));
+    let mut changed = false;
+    for (slot, read_only) in PROJECTION.get().command_rules.iter().zip([false, true]) {
+        let rules: Rc<[Str]> =
+            command_rules(catalogue, read_only).iter().map(|rule| Str::new(rule.as_bytes())).collect();
+        changed |= !slot.replace(rules.clone()).iter().map(Str::bytes).eq(rules.iter().map(Str::bytes));
+    }
+    if changed {
+        mark_all_stale();
     }
 }
 
-pub fn mark_stale(id: &str) {
-    PROJECTION.get().stale.borrow_mut().insert(id.into());
+pub fn mark_stale(record: &Rc<Record>) {
+    PROJECTION.get().stale.borrow_mut().extend(Credential::all_of(record).map(|own| own.user().into_bytes()));
+}
+
+pub fn mark_all_stale() {
+    registry::all().iter().for_each(mark_stale);
+}
+
+fn rules_of(user: &[u8]) -> Vec<u8> {
+    User::with(Str::new(user).arg(), User::rules).unwrap_or_default()
 }
 
 fn rules_hold(user: &[u8], rule: &str) -> Option<bool> {
@@ -66,16 +80,16 @@ pub fn is_projected(name: &[u8]) -> bool {
 /// Takes the user of an `ACL SETUSER`, and returns a rule to go before its own. The selector for
 /// scripts has to go, or it would grant again what a `-eval` takes away.
 pub fn before_edit_by_hand(name: &[u8]) -> Option<&'static [u8]> {
-    registry::live(name)?;
-    PROJECTION.get().edited_by_hand.borrow_mut().insert(name.into());
+    registry::credential(name)?;
+    PROJECTION.get().given.borrow_mut().entry(name.into()).or_insert_with(|| rules_of(name));
     (rules_hold(name, SELECTOR_MARK) == Some(true)).then_some(b"clearselectors")
 }
 
-/// Whether a login of ours may have another ACL than the one that it was given.
+/// Whether a login of ours has another ACL than the one that it was given.
 #[inline]
 pub fn is_edited_by_hand(name: &Str) -> bool {
-    let edited = PROJECTION.get().edited_by_hand.borrow();
-    !edited.is_empty() && edited.contains(name.bytes())
+    let given = PROJECTION.get().given.borrow();
+    !given.is_empty() && given.get(name.bytes()).is_some_and(|rules| *rules != rules_of(name.bytes()))
 }
 
 fn check_canary() {
@@ -87,11 +101,10 @@ fn check_canary() {
     if is_current {
         return;
     }
-    let mut names: Vec<Vec<u8>> = registry::all().iter().map(|record| record.id.clone().into()).collect();
+    mark_all_stale();
     if let Ok(users) = Ctx::background().call(c"ACL", &[b"USERS"]) {
-        names.extend(users.get().items().map(|user| user.bytes().to_vec()));
+        projection.stale.borrow_mut().extend(users.get().items().map(|user| user.bytes().to_vec()));
     }
-    projection.stale.borrow_mut().extend(names);
     renew_canary();
 }
 
@@ -125,30 +138,37 @@ pub fn tick() {
 pub fn project_now<'a>(ids: impl Iterator<Item = &'a str>) {
     check_canary();
     for id in ids {
-        PROJECTION.get().stale.borrow_mut().remove(id.as_bytes());
-        project(id.as_bytes());
+        let (stale, granted) = (&PROJECTION.get().stale, format!("{id}{BEFORE_LABEL}").into_bytes());
+        let mut users = vec![id.as_bytes().to_vec()];
+        users.extend(
+            stale.borrow().range(granted.clone()..).take_while(|user| user.starts_with(&granted)).cloned(),
+        );
+        for user in users {
+            stale.borrow_mut().remove(&user);
+            project(&user);
+        }
     }
     renew_canary();
 }
 
 /// Brings one user up to date just before a client logs in as it.
-pub fn prepare_login(record: &Record) {
+pub fn prepare_login(credential: &Credential) {
     check_canary();
-    let id = record.id.as_bytes();
+    let user = credential.user();
+    let id = user.as_bytes();
     if !User::exists(id) {
         project(id);
-        mark_stale(&record.id);
+        mark_stale(&credential.record);
     } else if PROJECTION.get().stale.borrow().contains(id) {
         // Taking channels away would close subscribers, perhaps the client whose command this is.
-        report(id, set_user(record, &["resetpass", "resetkeys", "clearselectors", "-@all"]));
+        report(id, set_user(credential, &["resetpass", "resetkeys", "clearselectors", "-@all"]));
     }
 }
 
 fn project(name: &[u8]) {
-    PROJECTION.get().edited_by_hand.borrow_mut().remove(name);
-    let outcome = match registry::live(name) {
+    let outcome = match registry::credential(name) {
         // `reset` grants all channels if `acl-pubsub-default` says so.
-        Some(record) => set_user(&record, &["reset", "resetchannels"]),
+        Some(credential) => set_user(&credential, &["reset", "resetchannels"]),
         None if is_projected(name) => {
             PROJECTION.get().patterns.borrow_mut().remove(&*String::from_utf8_lossy(name));
             Ctx::background().call(c"ACL", &[b"DELUSER", name]).map(drop)
@@ -156,6 +176,10 @@ fn project(name: &[u8]) {
         None => Ok(()),
     };
     report(name, outcome);
+    // Stays in the table: an `ACL SETUSER` may be waiting in a transaction.
+    if let Some(given) = PROJECTION.get().given.borrow_mut().get_mut(name) {
+        *given = rules_of(name);
+    }
 }
 
 fn report(name: &[u8], outcome: Result<()>) {
@@ -178,24 +202,46 @@ fn prefixes(id: &[u8]) -> Result<Vec<Prefix>> {
     })
 }
 
-fn set_user(record: &Record, clearing: &[&str]) -> Result<()> {
+fn set_user(credential: &Credential, clearing: &[&str]) -> Result<()> {
+    let (record, user, read_only) = (&credential.record, credential.user(), credential.is_read_only());
     let (projection, id) = (PROJECTION.get(), record.id.as_bytes());
     let mut words: Vec<Vec<u8>> =
-        ["SETUSER", &record.id].iter().chain(clearing).map(|word| word.as_bytes().into()).collect();
+        ["SETUSER", &user].iter().chain(clearing).map(|word| word.as_bytes().into()).collect();
     words.push(if record.may_log_in() { "on" } else { "off" }.into());
     words.push("sanitize-payload".into());
-    words.extend(record.secrets(host::now_ms()).chain([Hash::default()]).map(|hash| hash.acl_rule().into()));
+    words.extend(
+        credential
+            .secrets(host::now_ms())
+            .into_iter()
+            .chain([Hash::default()])
+            .map(|hash| hash.acl_rule().into()),
+    );
     let mut channels: Vec<Vec<u8>> =
         projection.patterns.borrow().get(&record.id).into_iter().flatten().cloned().collect();
     for prefix in prefixes(id)? {
-        words.push([b"~", prefix.bytes(), b"*"].concat());
+        let keys = [b"~", prefix.bytes(), b"*"].concat();
+        if read_only {
+            words.push([b"%R", &*keys].concat());
+            // The server takes a script's declared keys for written ones. Each of its calls is checked anew.
+            let scripts = if host::knows_callers() {
+                "+eval +evalsha +fcall"
+            } else {
+                "+ns.eval +ns.evalsha +ns.fcall"
+            };
+            words.push(
+                format!("({} resetchannels {SELECTOR_MARK} {scripts})", String::from_utf8_lossy(&keys))
+                    .into(),
+            );
+        } else {
+            words.push(keys);
+        }
         channels.push(prefix.pattern(b"*"));
     }
     channels.extend((!record.is_tenant()).then(|| ALERT_CHANNEL.into()));
     words.extend(channels.iter().map(|channel| [b"&", channel.as_slice()].concat()));
 
     let words: Vec<Str> = words.iter().map(|word| Str::new(word)).collect();
-    let commands = projection.command_rules.borrow().clone();
+    let commands = projection.command_rules[usize::from(read_only)].borrow().clone();
     let args = [Str::as_args(&words), Str::as_args(&commands)].concat();
     Ctx::background().call_with(c"ACL", host::CallFlags::empty(), &args).ok().map(drop)
 }

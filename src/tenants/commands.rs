@@ -1,20 +1,19 @@
 //! The subcommands of `NS.TENANT`.
 
-use super::record::{Credentials, Record};
+use super::commit::change;
+use super::record::Credentials;
 use super::secret::{Hash, Secret};
-use super::tenant_settings::Settings;
-use super::{Committed, commit, create, delete, import, registry};
-use crate::commands::{Reader, Subcommand, unknown_option, yes_or_no};
+use super::{create, delete, describe, grant, import, registry};
+use crate::commands::{Reader, Subcommand, unknown_option};
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Value};
-use crate::settings::{self, LONGEST_TTL};
+use crate::settings::LONGEST_TTL;
 use crate::tasks::{self, Work};
-use crate::usage;
 
 pub const SUBCOMMANDS: &[Subcommand] = &[
     Subcommand {
         name: "create",
-        usage: "tenant [NAME text] [ADOPT] [APPID id] [SECRET secret] [setting value ...]",
+        usage: "tenant [NAME text] [ADOPT] [APPID id] [SECRET secret] [HASH sha256] [setting value ...]",
         summary: "Registers a tenant, and shows its secret this once.",
         run: create::create,
     },
@@ -23,6 +22,24 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
         usage: "name [FROM ip] [setting value ...]",
         summary: "Registers a tenant under the next unused id, at a limited rate for each address.",
         run: create::register,
+    },
+    Subcommand {
+        name: "apply",
+        usage: "tenant [SECRET secret] [HASH sha256] [NAME text] [ADOPT] [setting value ...]",
+        summary: "Makes a tenant so, whatever it was. Needs SECRET or HASH; other settings return to their defaults.",
+        run: create::apply,
+    },
+    Subcommand {
+        name: "grant",
+        usage: "tenant label [READONLY] [SECRET secret] [HASH sha256]",
+        summary: "Gives a tenant a further credential, and shows its secret this once.",
+        run: grant::grant,
+    },
+    Subcommand {
+        name: "revoke",
+        usage: "tenant label",
+        summary: "Ends a granted credential, and closes its connections.",
+        run: grant::revoke,
     },
     Subcommand {
         name: "resolve",
@@ -70,29 +87,6 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
     },
 ];
 
-pub(super) fn identity(record: &Record) -> Vec<(&'static str, Value)> {
-    vec![
-        ("tenant_id", record.id.as_str().into()),
-        ("app_id", record.app_id.as_str().into()),
-        ("name", record.name.as_str().into()),
-        ("created_at", (record.born / 1_000_000).into()),
-    ]
-}
-
-fn describe(record: &Record) -> Value {
-    let Settings { limits, no_login, .. } = record.settings.value;
-    let mut fields = identity(record);
-    fields.push((
-        "prefix",
-        settings::layout().tenant(record.id.as_bytes()).ok().as_ref().map(|prefix| prefix.bytes()).into(),
-    ));
-    fields.push(("state", if record.suspended.value { "suspended" } else { "active" }.into()));
-    fields.push(("login", yes_or_no(!no_login).into()));
-    fields.extend(limits.fields().map(|(name, value)| (name, value.into())));
-    fields.extend(limits.choices().map(|(name, value)| (name, value.into())));
-    Value::Map(fields)
-}
-
 fn resolve(ctx: Ctx, mut args: Reader) -> Result<()> {
     let words = args.take_redacted(ctx, 2);
     let mut args = Reader(host::Str::as_args(&words));
@@ -103,16 +97,20 @@ fn resolve(ctx: Ctx, mut args: Reader) -> Result<()> {
     let after_scheme =
         header.split_at_checked(7).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
     let secret = after_scheme.map_or(header, |(_, rest)| rest.trim_ascii());
-    let record =
-        registry::by_secret(Hash::of(secret)).filter(|record| record.is_tenant() && !record.suspended.value);
-    ctx.reply(&record.map_or(Value::Nil, |record| Value::Map(identity(&record))));
+    let found = registry::by_secret(Hash::of(secret))
+        .filter(|credential| credential.record.is_tenant() && !credential.record.suspended.value);
+    ctx.reply(&found.map_or(Value::Nil, |credential| {
+        let mut fields = describe::identity(&credential.record);
+        fields.extend(describe::credential(credential.label(), credential.is_read_only()));
+        Value::Map(fields)
+    }));
     Ok(())
 }
 
 fn get(ctx: Ctx, mut args: Reader) -> Result<()> {
     let name = args.value("the tenant")?;
     let record = registry::tenant(name).ok().or_else(|| registry::by_app_id(name));
-    ctx.reply(&record.map_or(Value::Nil, |record| describe(&record)));
+    ctx.reply(&record.map_or(Value::Nil, |record| describe::whole(&record)));
     Ok(())
 }
 
@@ -120,19 +118,11 @@ fn list(ctx: Ctx, _args: Reader) -> Result<()> {
     tasks::reply_when_done(ctx, Work::Reading, async {
         let mut records = Vec::new();
         for record in registry::tenants() {
-            records.push(describe(&record));
+            records.push(describe::whole(&record));
             tasks::breathe().await;
         }
         Ok(Value::Array(records))
     })
-}
-
-async fn change(id: &[u8], edit: impl FnOnce(&mut Record) -> Result<()>) -> Result<Committed> {
-    commit(|| {
-        let mut record = Record::clone(&*registry::tenant(id)?);
-        edit(&mut record).map(|()| vec![record])
-    })
-    .await
 }
 
 fn set(ctx: Ctx, mut args: Reader) -> Result<()> {
@@ -149,9 +139,7 @@ fn set(ctx: Ctx, mut args: Reader) -> Result<()> {
             Ok(())
         })
         .await?;
-        if let Some(books) = usage::books(&id) {
-            usage::surveyed(&books.live).await;
-        }
+        create::until_measured(&id).await;
         committed.ok()
     })
 }
@@ -170,11 +158,10 @@ fn rotate(ctx: Ctx, mut args: Reader) -> Result<()> {
             let previous =
                 (grace_ms > 0).then(|| (record.credentials.value.current, host::now_ms() + grace_ms));
             record.credentials.set(Credentials { current: secret.hash(), previous });
-            fields = identity(record);
+            fields = describe::with_secret(record, Some(secret.reveal()));
             Ok(())
         })
         .await?;
-        fields.insert(2, ("app_secret", secret.reveal().into()));
         Ok(committed.reply_with(fields))
     })
 }

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::merge::{Update, merge};
 use super::record::Record;
 use super::{acl, gossip, registry, replication, store};
 use crate::cluster::{self, ShardWork};
 use crate::error::{Result, error};
 use crate::host::{Global, Value};
-use crate::namespace::LayoutSettings;
-use crate::settings;
 use crate::tasks::{self, Turn};
 
 static TURN: Global<Turn> = Global::new();
@@ -24,8 +23,12 @@ pub struct Committed {
 impl Committed {
     /// `OK`, if every shard has it.
     pub fn ok(self) -> Result<Value> {
+        self.status("OK")
+    }
+
+    pub fn status(self, word: &str) -> Result<Value> {
         if self.missing.is_empty() {
-            return Ok(Value::ok());
+            return Ok(Value::Status(word.into()));
         }
         Err(error!("ERR saved, but not in force on shard {} until it is back", self.missing.join(", ")))
     }
@@ -51,17 +54,31 @@ pub async fn commit(change: impl FnOnce() -> Result<Vec<Record>>) -> Result<Comm
     cluster::require_leader()?;
     registry::check_layout()?;
     let records = change()?;
+    if records.is_empty() {
+        return Ok(Committed { missing: Vec::new() });
+    }
     store::save(records.clone()).await?;
-    registry::merge(records.clone());
+    merge(records.clone());
     drop(turn);
     acl::project_now(records.iter().map(|record| record.id.as_str()));
     spread(records).await
 }
 
+/// Changes one live tenant.
+pub async fn change(id: &[u8], edit: impl FnOnce(&mut Record) -> Result<()>) -> Result<Committed> {
+    commit(|| {
+        let old = registry::tenant(id)?;
+        let mut record = Record::clone(&old);
+        edit(&mut record)?;
+        Ok(Vec::from_iter((record != *old).then_some(record)))
+    })
+    .await
+}
+
 /// Makes a change that any node may make, and that must hold even if the disk fails.
 pub async fn commit_anywhere(record: Record) -> Result<Committed> {
     registry::check_layout()?;
-    let changed = registry::merge(vec![record.clone()]);
+    let changed = merge(vec![record.clone()]);
     let saved = store::remember(changed).await;
     let committed = spread(vec![record]).await?;
     saved.map_err(|cause| error!("ERR in force until a restart: {}", cause.reason()))?;
@@ -78,35 +95,6 @@ async fn spread(records: Vec<Record>) -> Result<Committed> {
     Ok(Committed {
         missing: answers.map_or_else(|cause| vec![cause.reason().to_owned()], |answers| answers.missing),
     })
-}
-
-/// Records on their way to another node.
-#[derive(Serialize, Deserialize)]
-pub struct Update {
-    pub layout: LayoutSettings,
-    pub records: Vec<Record>,
-}
-
-impl Update {
-    pub fn of(records: Vec<Record>) -> Self {
-        Self { layout: settings::layout().settings().clone(), records }
-    }
-
-    /// Merges the records at once. The result saves those that were news.
-    pub fn learn(self) -> impl Future<Output = Result<()>> {
-        let news = registry::check_layout().and_then(|()| {
-            let ours = settings::layout().settings();
-            if self.layout == *ours {
-                Ok(registry::merge(self.records))
-            } else {
-                Err(error!("ERR it is set up with {ours}"))
-            }
-        });
-        async move {
-            let news = news?;
-            if news.is_empty() { Ok(()) } else { store::remember(news).await }
-        }
-    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,9 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::credential::Credential;
 use super::record::Record;
 use super::secret::Hash;
 use super::{acl, registry};
@@ -29,59 +32,65 @@ struct Connections {
 
 static CONNECTIONS: Global<Connections> = Global::new();
 
-pub fn client_count(login: &[u8]) -> u64 {
-    if host::knows_callers() && registry::live(login).is_some() {
-        return CONNECTIONS
-            .get()
-            .secrets_by_login
-            .borrow()
-            .get(login)
-            .map_or(0, |clients| clients.len() as u64);
+/// The connections of a user, and of all other credentials of its tenant.
+pub fn client_count(user: &[u8]) -> u64 {
+    let own = registry::credential(user);
+    let users: Vec<Vec<u8>> = match &own {
+        Some(own) => Credential::all_of(&own.record).map(|credential| credential.user().into()).collect(),
+        None => vec![user.to_vec()],
+    };
+    if host::knows_callers() && own.is_some() {
+        let by_login = CONNECTIONS.get().secrets_by_login.borrow();
+        return users
+            .iter()
+            .filter_map(|user| by_login.get(&**user))
+            .map(|clients| clients.len() as u64)
+            .sum();
     }
     let Ok(list) = Ctx::background().call(c"CLIENT", &[b"LIST"]) else { return 0 };
-    memchr::memmem::find_iter(list.get().bytes(), &[b" user=", login, b" "].concat()).count() as u64
+    let count = |user: &Vec<u8>| {
+        memchr::memmem::find_iter(list.get().bytes(), &[b" user=", &**user, b" "].concat()).count()
+    };
+    users.iter().map(count).sum::<usize>() as u64
 }
 
 /// Counts a client that has shown a good secret, unless the tenant has its fill.
-pub fn admit(client: Option<u64>, record: &Record, secret: Hash) -> Result<()> {
-    let (connections, login) = (CONNECTIONS.get(), record.id.as_bytes());
-    let account = match Role::of(login) {
-        Role::Plain => usage::books(login).map(|books| books.live),
+pub fn admit(client: Option<u64>, credential: &Credential, secret: Hash) -> Result<()> {
+    let (connections, id) = (CONNECTIONS.get(), credential.record.id.as_bytes());
+    let account = match Role::of(id) {
+        Role::Plain => usage::books(id).map(|books| books.live),
         Role::Shadow(tenant) => tenant.and_then(usage::books).map(|books| books.shadow),
     };
-    let is_counted =
-        client.is_some_and(|id| connections.login_of.borrow().get(&id).is_some_and(|own| **own == *login));
+    let counted_as =
+        client.and_then(|client| registry::credential(connections.login_of.borrow().get(&client)?));
+    let is_counted = counted_as.is_some_and(|earlier| earlier.record.id == credential.record.id);
     if let Some(account) = account.filter(|account| account.limits().maxclients > 0 && !is_counted)
-        && client_count(login) >= account.limits().maxclients
+        && client_count(id) >= account.limits().maxclients
     {
         return account.reject(TOO_MANY);
     }
     if let Some(client) = client {
         forget(client);
-        connections.login_of.borrow_mut().insert(client, login.into());
-        connections.secrets_by_login.borrow_mut().entry(login.into()).or_default().insert(client, secret);
+        let user: Box<[u8]> = credential.user().as_bytes().into();
+        connections.login_of.borrow_mut().insert(client, user.clone());
+        connections.secrets_by_login.borrow_mut().entry(user).or_default().insert(client, secret);
     }
     Ok(())
 }
 
-/// The server says that the client is this user now.
-pub fn confirm_login(client: u64, user: &[u8]) {
-    let known = CONNECTIONS.get().login_of.borrow().get(&client).map(|login| **login == *user);
-    if known == Some(true) {
-        return;
+/// The server says that the client is this user now. On an error its command must not run, and it is closed.
+pub fn confirm_login(client: u64, user: &[u8]) -> Result<()> {
+    if CONNECTIONS.get().login_of.borrow().get(&client).is_some_and(|login| **login == *user) {
+        return Ok(());
     }
-    forget(client);
-    // It got there by another way than `AUTH`, or a later `AUTH` failed. Its secret is unknown.
-    if registry::live(user).is_some() {
-        CONNECTIONS.get().login_of.borrow_mut().insert(client, user.into());
-        CONNECTIONS
-            .get()
-            .secrets_by_login
-            .borrow_mut()
-            .entry(user.into())
-            .or_default()
-            .insert(client, Hash::default());
-    }
+    let Some(credential) = registry::credential(user) else {
+        forget(client);
+        return Ok(());
+    };
+    // It got there by a TLS certificate, or a later `AUTH` failed. Its secret is unknown.
+    admit(Some(client), &credential, Hash::default()).inspect_err(|_| {
+        host::after(Duration::from_millis(1), move || Ctx::background().close_client(client))
+    })
 }
 
 pub fn forget(client: u64) {
@@ -94,20 +103,30 @@ pub fn forget(client: u64) {
     }
 }
 
-pub fn on_change(old: Option<&Record>, new: &Record) {
+pub fn on_change(old: Option<&Rc<Record>>, new: &Rc<Record>) {
     let now = host::now_ms();
-    // A tombstone for a name that we never held must not hit somebody's own ACL user.
-    let Some(old) = old.filter(|old| old.is_live_login()) else {
-        return if new.is_live_login() {
-            close_all(&new.id)
-        };
-    };
-    if !new.may_log_in() || !new.accepts(old.credentials.value.current, now) {
-        close_all(&new.id);
-    } else if old.secrets(now).any(|secret| !new.accepts(secret, now)) {
-        close_outdated(new);
+    let before: Vec<Credential> = old.into_iter().flat_map(Credential::all_of).collect();
+    // Whoever was an ACL user of that name until now.
+    for added in Credential::all_of(new).filter(|new| before.iter().all(|old| old.label() != new.label())) {
+        close_all(&added.user());
     }
-    if new.is_tenant() && (new.suspended.value || !new.is_live_login()) {
+    for old in &before {
+        let (user, secrets) = (old.user(), old.secrets(now));
+        match registry::credential(user.as_bytes()) {
+            Some(kept)
+                if new.may_log_in()
+                    && kept.is_read_only() == old.is_read_only()
+                    && kept.accepts(secrets[0], now) =>
+            {
+                if secrets.iter().any(|&secret| !kept.accepts(secret, now)) {
+                    close_outdated(new);
+                }
+            }
+            _ => close_all(&user),
+        }
+    }
+    // A tombstone for a name that we never held must not hit somebody's own ACL user.
+    if !before.is_empty() && new.is_tenant() && (new.suspended.value || !new.is_live_login()) {
         close_all(&shadow_login(Some(&new.id)));
     }
 }
@@ -122,12 +141,11 @@ pub fn end_graces() {
     let graces = &CONNECTIONS.get().graces;
     let later = graces.borrow_mut().split_off(&(host::now_ms() + 1, String::new()));
     for (until, id) in graces.replace(later) {
-        let still_applies = |record: &std::rc::Rc<Record>| {
-            record.credentials.value.previous.is_some_and(|(_, own)| own == until)
-        };
+        let still_applies =
+            |record: &Rc<Record>| record.credentials.value.previous.is_some_and(|(_, own)| own == until);
         if let Some(record) = registry::live(id.as_bytes()).filter(still_applies) {
             close_outdated(&record);
-            acl::mark_stale(&id);
+            acl::mark_stale(&record);
         }
     }
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::commit::Update;
+use super::commit::commit;
+use super::merge::Update;
 use super::record::{Life, Record};
-use super::{commit, registry};
+use super::registry;
 use crate::cluster::{self, ShardWork};
 use crate::commands::{Reader, unknown_option};
 use crate::error::Result;

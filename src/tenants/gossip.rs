@@ -3,27 +3,23 @@
 //! A few times a second each node sends one other a digest of its records, in buckets. Where the
 //! two differ, they swap the records of those buckets.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
-use super::commit::Update;
+use super::merge::{RECORDS_PER_MESSAGE, Update};
 use super::record::Record;
-use super::registry;
-use super::replication::RECORDS_PER_MESSAGE;
+use super::registry::{self, BUCKETS, bucket};
 use crate::cluster::{self, Message};
 use crate::host::{self, Global};
 use crate::namespace::LayoutSettings;
 use crate::{settings, tasks};
 
 const EVERY: Duration = Duration::from_millis(150);
-const BUCKETS: usize = 32;
 
 #[derive(Default)]
 struct Gossip {
-    sums: RefCell<[u64; BUCKETS]>,
     sent_at: Cell<Option<Instant>>,
     round: Cell<usize>,
 }
@@ -48,18 +44,6 @@ impl Message for Update {
     const NAME: &'static str = "records";
 }
 
-fn bucket(record: &Record) -> usize {
-    crc32fast::hash(record.id.as_bytes()) as usize % BUCKETS
-}
-
-pub fn on_change(old: Option<&Record>, new: &Record) {
-    for record in old.into_iter().chain([new]).filter(|_| cluster::in_cluster()) {
-        let hash = Sha256::digest(serde_json::to_vec(record).expect("records are plain data"));
-        GOSSIP.get().sums.borrow_mut()[bucket(record)] ^=
-            u64::from_le_bytes(*hash.first_chunk().expect("32 bytes"));
-    }
-}
-
 pub fn listen() {
     cluster::deliver_to(on_digest);
     cluster::deliver_to(|_, update: Update| async { _ = update.learn().await });
@@ -70,7 +54,7 @@ pub fn push(node: Option<&str>, records: &[Record]) {
 }
 
 fn send_digest(node: &str, is_answer: bool) {
-    let (layout, sums) = (settings::layout().settings().clone(), *GOSSIP.get().sums.borrow());
+    let (layout, sums) = (settings::layout().settings().clone(), registry::sums());
     cluster::send(
         Some(node),
         &Digest { layout, sums, is_answer, from_leader: is_answer && cluster::leads() },
@@ -91,7 +75,7 @@ pub fn tick() {
 }
 
 async fn on_digest(sender: String, theirs: Digest) {
-    let ours = *GOSSIP.get().sums.borrow();
+    let ours = registry::sums();
     let same_layout = theirs.layout == *settings::layout().settings();
     // Of two nodes that disagree, the wrong one is the one that has no records and does not lead.
     if registry::is_empty() && (theirs.from_leader || theirs.sums != ours) {

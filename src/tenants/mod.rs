@@ -5,19 +5,26 @@
 //! merge in any order, so one function serves start-up, replicas and the cluster bus.
 
 mod acl;
+mod acl_rules;
 mod commands;
 mod commit;
 mod connections;
 mod create;
+mod credential;
 mod delete;
+mod describe;
 mod events;
 mod file;
 mod gossip;
-mod grants;
+mod grant;
 mod import;
 mod journal;
 mod login;
+mod merge;
+mod order;
+mod probe;
 mod record;
+#[allow(dead_code)]
 mod registry;
 mod replication;
 mod secret;
@@ -27,12 +34,14 @@ mod throttle;
 
 pub use acl::{before_edit_by_hand, grant_pattern, is_edited_by_hand, learn_commands};
 pub use commands::SUBCOMMANDS;
-pub use commit::{Committed, commit, commit_anywhere};
+pub use commit::{commit, commit_anywhere};
 pub use connections::{client_count, confirm_login};
 #[cfg(fuzzing)]
 pub use file::parse as parse_registry;
 pub use login::{Verdict, on_auth};
 pub use record::{Life, PAUSE_SWITCH, Record, check_id};
+#[allow(unused_imports)]
+pub use registry::digest as registry_digest;
 pub use registry::{check_layout, find, generation, identify, is_someones, live, shadow_is_paused, tenants};
 pub use replication::{is_sync, on_sync};
 pub use secret::Secret;
@@ -42,9 +51,9 @@ use crate::error::Result;
 use crate::host::Event;
 
 pub fn load() -> Result<()> {
-    registry::restore(store::open()?);
+    merge::restore(store::open()?);
     cluster::serve::<commit::Spread>();
-    cluster::serve::<create::Probe>();
+    cluster::serve::<probe::Probe>();
     cluster::serve::<delete::Wipe>();
     cluster::serve::<import::Import>();
     gossip::listen();

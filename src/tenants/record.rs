@@ -3,6 +3,7 @@
 //! Credentials, suspension and settings each have their own version. Otherwise a node that had
 //! missed a rotation would bring the old secret back with its next change to a limit.
 
+use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,10 @@ use super::tenant_settings::Settings;
 use crate::error::{Result, error, quoted};
 use crate::namespace::Role;
 
-/// The record whose suspension is `NS.LOADTEST PAUSE`. No tenant can have this id.
+/// Starts the ids of records that are no logins. No tenant can have such an id.
+const INTERNAL: &str = "ns:";
+
+/// The record whose suspension is `NS.LOADTEST PAUSE`.
 pub const PAUSE_SWITCH: &str = "ns:loadtest";
 
 pub const LONGEST_NAME: usize = 256;
@@ -26,6 +30,11 @@ pub struct Versioned<T> {
 impl<T> Versioned<T> {
     pub fn set(&mut self, value: T) {
         *self = Self { version: version_after(self.version), value };
+    }
+
+    /// When it was set, in Unix microseconds.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 }
 
@@ -53,6 +62,28 @@ pub struct Credentials {
     pub previous: Option<(Hash, i64)>,
 }
 
+/// A further credential of a tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Grant {
+    pub secret: Hash,
+    pub read_only: bool,
+}
+
+/// The value that `CONFIG SET` gave an `ns.*` setting.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Configured {
+    #[serde(with = "hex")]
+    pub value: Vec<u8>,
+    /// What the config file said at the time.
+    #[serde(with = "hex")]
+    pub in_file: Vec<u8>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The fields that may be missing came with format 2. Each merges so that a copy without it loses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     /// A tenant's id, or the name of a shadow login.
@@ -65,14 +96,31 @@ pub struct Record {
     pub credentials: Versioned<Credentials>,
     pub suspended: Versioned<bool>,
     pub settings: Versioned<Settings>,
+    /// The version of `name`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub renamed: u64,
+    /// When the first holder of the id was created, if this one is a successor.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_born: u64,
+    /// The keys of holders that were born before this time were deleted, or not handed on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keys_from: u64,
+    /// By label. One that was revoked stays as `None`, so that an old copy cannot bring it back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grants: BTreeMap<String, Versioned<Option<Grant>>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub configured: Versioned<Configured>,
 }
 
 impl Record {
     /// A new holder of an id, which `before` may have held.
     pub fn new(id: &str, secret: Hash, before: Option<&Self>) -> Self {
+        let born = version_after(before.map_or(0, |before| before.born));
         Self {
             id: id.to_owned(),
-            born: version_after(before.map_or(0, |before| before.born)),
+            born,
+            first_born: before.map_or(0, Self::lineage),
+            keys_from: born,
             credentials: Versioned { version: 0, value: Credentials { current: secret, previous: None } },
             ..Self::default()
         }
@@ -80,39 +128,78 @@ impl Record {
 
     /// The record with nothing left but what tells it from other holders of its id.
     pub fn revoked(&self, life: Life) -> Self {
-        Self { id: self.id.clone(), born: self.born, app_id: self.app_id.clone(), life, ..Self::default() }
+        let Self { born, first_born, keys_from, .. } = *self;
+        let keys_from = if life == Life::Deleting { born.saturating_add(1) } else { keys_from };
+        Self {
+            id: self.id.clone(),
+            born,
+            first_born,
+            keys_from,
+            app_id: self.app_id.clone(),
+            life,
+            ..Self::default()
+        }
+    }
+
+    /// The same for all who held the id one after the other, and different for a namesake from another registry.
+    pub fn lineage(&self) -> u64 {
+        if self.first_born == 0 { self.born } else { self.first_born }
+    }
+
+    pub fn rename(&mut self, name: String) {
+        (self.name, self.renamed) = (name, version_after(self.renamed));
     }
 
     /// The same in whatever order, and however often, versions meet.
     pub fn merged(&self, other: &Self) -> Self {
         match (self.born, &self.app_id).cmp(&(other.born, &other.app_id)) {
-            std::cmp::Ordering::Greater => self.clone(),
-            std::cmp::Ordering::Less => other.clone(),
-            _ if self.life.max(other.life) != Life::Live => self.revoked(self.life.max(other.life)),
-            _ => Self {
-                name: (&self.name).max(&other.name).clone(),
-                credentials: (&self.credentials).max(&other.credentials).clone(),
-                suspended: (&self.suspended).max(&other.suspended).clone(),
-                settings: (&self.settings).max(&other.settings).clone(),
-                ..self.clone()
-            },
+            std::cmp::Ordering::Greater => return self.clone(),
+            std::cmp::Ordering::Less => return other.clone(),
+            std::cmp::Ordering::Equal => {}
+        }
+        let mut grants = self.grants.clone();
+        for (label, theirs) in &other.grants {
+            let ours = grants.entry(label.clone()).or_default();
+            *ours = theirs.max(ours).clone();
+        }
+        let (renamed, name) = (self.renamed, &self.name).max((other.renamed, &other.name));
+        let merged = Self {
+            name: name.clone(),
+            renamed,
+            first_born: self.first_born.max(other.first_born),
+            keys_from: self.keys_from.max(other.keys_from),
+            credentials: (&self.credentials).max(&other.credentials).clone(),
+            suspended: (&self.suspended).max(&other.suspended).clone(),
+            settings: (&self.settings).max(&other.settings).clone(),
+            configured: (&self.configured).max(&other.configured).clone(),
+            grants,
+            ..self.clone()
+        };
+        match self.life.max(other.life) {
+            Life::Live => merged,
+            life => Self { keys_from: merged.keys_from, ..merged.revoked(life) },
         }
     }
 
-    /// Whether it is a tenant, and not a shadow login or the pause switch.
+    /// Whether it is a tenant, and not a shadow login or an internal record.
     pub fn is_tenant(&self) -> bool {
-        self.id != PAUSE_SWITCH && Role::of(self.id.as_bytes()) == Role::Plain
+        !self.id.starts_with(INTERNAL) && Role::of(self.id.as_bytes()) == Role::Plain
     }
 
     pub fn is_live_login(&self) -> bool {
-        self.life == Life::Live && self.id != PAUSE_SWITCH
+        self.life == Life::Live && !self.id.starts_with(INTERNAL)
     }
 
     pub fn may_log_in(&self) -> bool {
         self.is_live_login() && !self.suspended.value && !self.settings.value.no_login
     }
 
-    /// The hashes of the secrets that count at this time.
+    /// The further credentials that have not been revoked, with their labels.
+    pub fn granted(&self) -> impl Iterator<Item = (&str, Grant)> {
+        self.grants.iter().filter_map(|(label, grant)| Some((label.as_str(), grant.value?)))
+    }
+
+    /// The hashes of its own secrets that count at this time.
     pub fn secrets(&self, now_ms: i64) -> impl Iterator<Item = Hash> {
         let Credentials { current, previous } = self.credentials.value;
         let previous = previous.filter(|&(_, until)| now_ms < until).map(|(hash, _)| hash);
@@ -128,10 +215,14 @@ impl Record {
         let id_is_sound = match Role::of(self.id.as_bytes()) {
             Role::Shadow(None) => true,
             Role::Shadow(Some(tenant)) => is_token(tenant),
-            Role::Plain => self.id == PAUSE_SWITCH || check_id(self.id.as_bytes()).is_ok(),
+            Role::Plain => match self.id.strip_prefix(INTERNAL) {
+                Some(rest) => rest.split(':').all(|part| is_token(part.as_bytes())),
+                None => check_id(self.id.as_bytes()).is_ok(),
+            },
         };
         id_is_sound
             && (self.app_id.is_empty() || is_token(self.app_id.as_bytes()))
+            && self.grants.keys().all(|label| is_token(label.as_bytes()))
             && self.name.len() <= LONGEST_NAME
             && self.settings.value.limits.in_range()
     }
@@ -178,11 +269,17 @@ mod tests {
             let mut versions = vec![Record::new("a", Hash::default(), None)];
             for step in 0..8u8 {
                 let mut next = random.choice(&versions).unwrap().clone();
-                match random.u8(..8) {
+                match random.u8(..12) {
                     0 => next = Record::new("a", Hash::of(&[step]), Some(&next)),
                     1 => next = next.revoked(*random.choice(&[Life::Deleting, Life::Deleted]).unwrap()),
                     _ if next.life != Life::Live => {}
                     2..5 => next.suspended.set(random.bool()),
+                    5 => next.rename(step.to_string()),
+                    6..9 => {
+                        let grant = Grant { secret: Hash::of(&[step]), read_only: random.bool() };
+                        let label = random.alphabetic().to_ascii_lowercase().min('c').to_string();
+                        next.grants.entry(label).or_default().set(random.bool().then_some(grant));
+                    }
                     _ => next.credentials.set(Credentials { current: Hash::of(&[step]), previous: None }),
                 }
                 versions.push(next);

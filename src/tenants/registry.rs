@@ -1,28 +1,31 @@
-//! The records in memory, and what follows from each change to them.
+//! The records in memory, and the ways to look them up.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use sha2::{Digest, Sha256};
 
-use super::file::Contents;
+use super::credential::{BEFORE_LABEL, Credential};
 use super::record::{Life, PAUSE_SWITCH, Record};
 use super::secret::Hash;
-use super::{acl, connections, events, gossip};
 use crate::error::{Error, Result, error};
 use crate::host::{self, Global, User};
 use crate::namespace::{LayoutSettings, Stored};
 use crate::settings;
-use crate::spaces::{self, Standing};
+
+/// Nodes compare their registries in this many parts.
+pub const BUCKETS: usize = 32;
 
 #[derive(Default)]
 struct Registry {
     records: RefCell<BTreeMap<Box<[u8]>, Rc<Record>>>,
     /// Includes secrets whose grace is over.
-    by_secret: RefCell<HashMap<Hash, Rc<Record>>>,
+    by_secret: RefCell<HashMap<Hash, Credential>>,
     by_app_id: RefCell<HashMap<Box<[u8]>, Rc<Record>>>,
     deleting: RefCell<BTreeSet<String>>,
+    sums: RefCell<[u64; BUCKETS]>,
     generation: Cell<u64>,
     paused: Cell<bool>,
     /// The file, or else another node, was set up with another layout.
@@ -66,14 +69,30 @@ pub fn is_empty() -> bool {
     REGISTRY.get().records.borrow().is_empty()
 }
 
-pub fn by_secret(secret: Hash) -> Option<Rc<Record>> {
-    REGISTRY
-        .get()
-        .by_secret
-        .borrow()
-        .get(&secret)
-        .filter(|record| record.accepts(secret, host::now_ms()))
-        .cloned()
+/// The credential whose ACL user has this name.
+pub fn credential(user: &[u8]) -> Option<Credential> {
+    if let Some(record) = live(user) {
+        return Credential::all_of(&record).next();
+    }
+    let (id, label) = str::from_utf8(user).ok()?.split_once(BEFORE_LABEL)?;
+    Credential::all_of(&live(id.as_bytes())?).find(|credential| credential.label() == Some(label))
+}
+
+pub struct Identity {
+    /// The id of its record: a tenant, or a shadow login.
+    pub tenant_or_login: String,
+    pub read_only: bool,
+}
+
+/// Who an ACL user is, if the registry made it.
+pub fn identify(user: &[u8]) -> Option<Identity> {
+    let credential = credential(user)?;
+    Some(Identity { tenant_or_login: credential.record.id.clone(), read_only: credential.is_read_only() })
+}
+
+pub fn by_secret(secret: Hash) -> Option<Credential> {
+    let by_secret = REGISTRY.get().by_secret.borrow();
+    by_secret.get(&secret).filter(|credential| credential.accepts(secret, host::now_ms())).cloned()
 }
 
 pub fn by_app_id(app_id: &[u8]) -> Option<Rc<Record>> {
@@ -112,6 +131,10 @@ pub fn compare_layout(whose: &str, theirs: &LayoutSettings) {
     note_conflict(&REGISTRY.get().peer_conflict, whose, theirs);
 }
 
+pub fn compare_file_layout(theirs: &LayoutSettings) {
+    note_conflict(&REGISTRY.get().file_conflict, "the registry", theirs);
+}
+
 fn note_conflict(slot: &RefCell<Option<Error>>, whose: &str, theirs: &LayoutSettings) {
     let conflict = (theirs != settings::layout().settings()).then(|| {
         error!("ERR namespaced commands are off: {whose} was set up with {theirs}; restart with those values")
@@ -122,58 +145,29 @@ fn note_conflict(slot: &RefCell<Option<Error>>, whose: &str, theirs: &LayoutSett
     }
 }
 
-/// Takes in the file's records at load.
-pub fn restore(contents: Contents) {
-    note_conflict(&REGISTRY.get().file_conflict, "the registry", &contents.layout);
-    contents.records.into_values().for_each(|record| install(None, Rc::new(record)));
+pub fn bucket(record: &Record) -> usize {
+    crc32fast::hash(record.id.as_bytes()) as usize % BUCKETS
 }
 
-/// Takes in new versions, and returns those that changed anything. May close connections, so it
-/// must not run within the command of a client that has a user.
-pub fn merge(records: Vec<Record>) -> Vec<Record> {
-    let merge_one = |record: Record| {
-        let old = find(record.id.as_bytes());
-        let new = old.as_ref().map_or_else(|| record.clone(), |old| old.merged(&record));
-        (old.as_deref() != Some(&new)).then(|| {
-            install(old.as_deref(), Rc::new(new.clone()));
-            connections::on_change(old.as_deref(), &new);
-            new
-        })
-    };
-    let changed = records.into_iter().filter(Record::is_sound).filter_map(merge_one).collect();
-    events::subscribe();
-    changed
+/// A checksum of the records in each bucket.
+pub fn sums() -> [u64; BUCKETS] {
+    *REGISTRY.get().sums.borrow()
 }
 
-fn install(old: Option<&Record>, new: Rc<Record>) {
+/// Equal on all nodes that hold the same records.
+pub fn digest() -> u32 {
+    sums().iter().fold(0, |digest, &sum| digest ^ sum as u32)
+}
+
+/// Puts a record in the place of its last version.
+pub fn put(new: &Rc<Record>) {
     let registry = REGISTRY.get();
-    index(old, &new);
-    registry.generation.update(|generation| generation + 1);
-    gossip::on_change(old, &new);
-    if new.id == PAUSE_SWITCH {
-        return registry.paused.set(new.suspended.value);
-    }
-    acl::mark_stale(&new.id);
-    connections::schedule_grace(&new);
-    if !new.is_tenant() {
-        return;
-    }
-    let limits = new.settings.value.limits;
-    match new.life {
-        Life::Live if new.suspended.value => spaces::enrol(&new.id, new.born, Standing::Suspended(limits)),
-        Life::Live => spaces::enrol(&new.id, new.born, Standing::Active(limits)),
-        Life::Deleting => spaces::enrol(&new.id, new.born, Standing::Deleting),
-        Life::Deleted => spaces::retire(&new.id),
-    }
-}
-
-fn index(old: Option<&Record>, new: &Rc<Record>) {
-    let registry = REGISTRY.get();
+    let old = registry.records.borrow_mut().insert(new.id.as_bytes().into(), new.clone());
     let (mut by_secret, mut by_app_id) = (registry.by_secret.borrow_mut(), registry.by_app_id.borrow_mut());
-    if let Some(old) = old {
+    if let Some(old) = &old {
         // Another tenant may have taken over the secret or the app id, and arrived first.
-        for secret in old.secrets(i64::MIN) {
-            if by_secret.get(&secret).is_some_and(|holder| holder.id == old.id) {
+        for secret in Credential::all_of(old).flat_map(|credential| credential.secrets(i64::MIN)) {
+            if by_secret.get(&secret).is_some_and(|holder| holder.record.id == old.id) {
                 by_secret.remove(&secret);
             }
         }
@@ -181,7 +175,11 @@ fn index(old: Option<&Record>, new: &Rc<Record>) {
             by_app_id.remove(old.app_id.as_bytes());
         }
     }
-    by_secret.extend(new.secrets(host::now_ms()).map(|secret| (secret, new.clone())));
+    for credential in Credential::all_of(new) {
+        by_secret.extend(
+            credential.secrets(host::now_ms()).into_iter().map(|secret| (secret, credential.clone())),
+        );
+    }
     if new.is_live_login() && new.is_tenant() {
         by_app_id.insert(new.app_id.as_bytes().into(), new.clone());
     }
@@ -191,7 +189,15 @@ fn index(old: Option<&Record>, new: &Rc<Record>) {
     } else {
         deleting.remove(&new.id)
     };
-    registry.records.borrow_mut().insert(new.id.as_bytes().into(), new.clone());
+    if new.id == PAUSE_SWITCH {
+        registry.paused.set(new.suspended.value);
+    }
+    for record in old.iter().chain([new]) {
+        let hash = Sha256::digest(serde_json::to_vec(&**record).expect("records are plain data"));
+        registry.sums.borrow_mut()[bucket(record)] ^=
+            u64::from_le_bytes(*hash.first_chunk().expect("32 bytes"));
+    }
+    registry.generation.update(|generation| generation + 1);
 }
 
 /// What the registry knows of one of its ACL users.

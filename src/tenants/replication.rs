@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use super::commit::Update;
+use super::merge::{RECORDS_PER_MESSAGE, Update};
 use super::record::Record;
 use super::registry;
 use crate::error::{Result, error};
@@ -15,7 +15,6 @@ use crate::host::{self, Ctx, Global, State, Str};
 use crate::{cluster, tasks};
 
 const MAGIC: &[u8] = b"redis-ns-registry/1 ";
-pub const RECORDS_PER_MESSAGE: usize = 100;
 const RECONNECT_AT_MOST_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]

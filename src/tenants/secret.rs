@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::commands::Reader;
 use crate::error::{Error, Result, error};
 
 const SECRET_START: &str = "sk_";
@@ -13,6 +14,18 @@ pub struct Hash(#[serde(with = "hex")] [u8; 32]);
 impl Hash {
     pub fn of(secret: &[u8]) -> Self {
         Self(Sha256::digest(secret).into())
+    }
+
+    /// As `sha256sum` or an ACL rule shows it.
+    pub fn parse(text: &[u8]) -> Result<Self> {
+        let (mut hash, text) = (Self::default(), text.trim_ascii());
+        hex::decode_to_slice(text.strip_prefix(b"#").unwrap_or(text), &mut hash.0)
+            .map_err(|_| Error::fixed("ERR HASH must be the SHA-256 of the secret, as 64 hex digits"))?;
+        // What a deploy script computes when its variable is not set.
+        if [Self::default(), Self::of(b""), Self::of(b"\n")].contains(&hash) {
+            return Err(Error::fixed("ERR HASH is that of an empty secret"));
+        }
+        Ok(hash)
     }
 
     pub fn acl_rule(&self) -> String {
@@ -42,6 +55,40 @@ impl Secret {
 
     pub fn reveal(&self) -> &str {
         &self.0
+    }
+}
+
+/// A secret as a command gives it: in the clear, or by its hash alone.
+pub enum Given {
+    Clear(Secret),
+    Hashed(Hash),
+}
+
+impl Given {
+    /// Reads the value of the option `SECRET` or `HASH` into `slot`.
+    pub fn read(slot: &mut Option<Self>, option: &str, args: &mut Reader) -> Result<()> {
+        let value = args.value(option)?;
+        let given = if option == "HASH" {
+            Self::Hashed(Hash::parse(value)?)
+        } else {
+            Self::Clear(Secret::bring(value)?)
+        };
+        slot.replace(given).map_or(Ok(()), |_| Err(Error::fixed("ERR give one SECRET or HASH, not two")))
+    }
+
+    pub fn or_generated(given: Option<Self>) -> Result<Self> {
+        given.map_or_else(|| Secret::generate().map(Self::Clear), Ok)
+    }
+
+    pub fn hash(&self) -> Hash {
+        match self {
+            Self::Clear(secret) => secret.hash(),
+            Self::Hashed(hash) => *hash,
+        }
+    }
+
+    pub fn reveal(&self) -> Option<&str> {
+        if let Self::Clear(secret) = self { Some(secret.reveal()) } else { None }
     }
 }
 

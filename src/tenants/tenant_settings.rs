@@ -26,6 +26,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whatever format they came from.
+    pub fn same_as(&self, other: &Self) -> bool {
+        (self.limits, self.no_login) == (other.limits, other.no_login)
+    }
+
     /// Reads the value of the setting `option`.
     pub fn read(&mut self, option: &str, args: &mut Reader) -> Result<()> {
         self.format = FORMAT;

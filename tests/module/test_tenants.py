@@ -24,7 +24,7 @@ def test_create_shows_the_secret_once(root):
     assert abs(created["created_at"] - time.time()) < 60
 
     for header in secret, f"Bearer {secret}", f" bearer  {secret}\r\n":
-        assert root.map("NS.TENANT", "RESOLVE", header) == created
+        assert root.map("NS.TENANT", "RESOLVE", header) == created | {"credential": None, "readonly": 0}
     assert root("NS.TENANT", "RESOLVE", BROUGHT) is None
 
     record = root.map("NS.TENANT GET acme")
