@@ -224,7 +224,7 @@ fn set_user(credential: &Credential, clearing: &[&str]) -> Result<()> {
             words.push([b"%R", &*keys].concat());
             // The server takes a script's declared keys for written ones. Each of its calls is checked anew.
             let scripts = if host::knows_callers() {
-                "+eval +evalsha +fcall"
+                "+@scripting -function -script"
             } else {
                 "+ns.eval +ns.evalsha +ns.fcall"
             };

@@ -199,13 +199,3 @@ pub fn put(new: &Rc<Record>) {
     }
     registry.generation.update(|generation| generation + 1);
 }
-
-/// What the registry knows of one of its ACL users.
-pub struct Identity {
-    pub tenant_or_login: String,
-    pub read_only: bool,
-}
-
-pub fn identify(user: &[u8]) -> Option<Identity> {
-    live(user).map(|record| Identity { tenant_or_login: record.id.clone(), read_only: false })
-}
