@@ -90,6 +90,14 @@ pub fn send(command: &mut Intercepted, session: Option<&Session>, errand: Errand
         Errand::Refuse(_) => (catalogue::current(), None, None),
     };
     let (Some(session), Some(spec)) = (session, spec) else {
+        // The primary's link has no session, and may queue commands. `NS.RELAY CROSS` does without a ticket.
+        if let (Some(spec), Some(_)) = (spec, class)
+            && !host::script_is_running()
+            && command.client_id().and_then(host::client_info).is_some()
+        {
+            rename(command, commands, spec, class);
+            return;
+        }
         // Only the name changes: on some releases a script's arguments cannot grow. `NS.<X>` declares its
         // keys, and the ACL would reject those that are still logical.
         let name = match spec {

@@ -155,6 +155,7 @@ def test_writing_to_another_database_leaves_every_client_in_its_own(start, wrapp
         "SET after-copy 1",
         "MULTI",
         "MOVE m 1",
+        "COPY k c DB 1 REPLACE",
         "SET after-move 1",
         "EXEC",
     ]

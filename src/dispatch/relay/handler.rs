@@ -12,7 +12,7 @@ use crate::dispatch::credential::Credential;
 use crate::dispatch::{answers, argv, catalogue, handoff, pipeline};
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, CallFlags, Ctx, Global, Handler, State, Str};
-use crate::rewrite::{Flags, Kind, Route, Spec, Wrappers, is_word};
+use crate::rewrite::{Effect, Flags, Kind, Route, Spec, Wrappers, is_word};
 use crate::settings::NEEDS_FILTER;
 use crate::usage::expiry;
 
@@ -26,6 +26,14 @@ impl Handler for Relay {
         let sent = if is_word(args[0].bytes(), "ns.relay") { &args[2..] } else { args };
         let Some(Ticket { errand, args: held, .. }) = handoff::redeem(|| ctx.client_id(), args[0]) else {
             let catalogue = &catalogue::current().catalogue;
+            if sent.len() < args.len() && is_word(args[1].bytes(), "cross") {
+                let spec = catalogue.find(sent[0].bytes()).map(|entry| entry.spec);
+                return keep_database(
+                    ctx,
+                    spec.filter(|spec| spec.rule.effect == Some(Effect::CrossDatabase)).ok_or(INTERNAL)?,
+                    sent,
+                );
+            }
             let (spec, wrappers, command) =
                 redis70::identify(catalogue, args, sent, handoff::relay_class).ok_or(INTERNAL)?;
             return identify(ctx, spec, wrappers, command);
@@ -37,20 +45,19 @@ impl Handler for Relay {
                 identify(ctx, spec, Wrappers::from_bytes(&wrappers).ok_or(INTERNAL)?, command)
             }
             Errand::Refuse(error) => Err(error),
-            Errand::KeepDatabase(spec) => {
-                let mut flags =
-                    CallFlags::REPLICATE | CallFlags::CLIENT_PROTOCOL | CallFlags::RESPECT_MAXMEMORY;
-                flags.set(CallFlags::AS_USER, ctx.user_name().is_some());
-                ctx.forward(
-                    valkey::keeping_database(ctx, spec, command, || {
-                        ctx.call_with(&spec.word, flags, &command[1..])
-                    })
-                    .get(),
-                );
-                Ok(())
-            }
+            Errand::KeepDatabase(spec) => keep_database(ctx, spec, command),
         }
     }
+}
+
+fn keep_database(ctx: Ctx, spec: &Spec, command: &[Arg]) -> Result<()> {
+    let mut flags = CallFlags::REPLICATE | CallFlags::CLIENT_PROTOCOL | CallFlags::RESPECT_MAXMEMORY;
+    flags.set(CallFlags::AS_USER, ctx.user_name().is_some());
+    ctx.forward(
+        valkey::keeping_database(ctx, spec, command, || ctx.call_with(&spec.word, flags, &command[1..]))
+            .get(),
+    );
+    Ok(())
 }
 
 /// Where the filter cannot see a transaction, the verdict on its first write holds for the others.
