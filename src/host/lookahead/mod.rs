@@ -15,6 +15,7 @@ use std::ptr;
 use layout::{Layout, Queued};
 pub use prefetch::Prefetch;
 
+use super::entry::contained;
 use super::peek::{Careful, Memory, Trusting};
 use super::{Arg, Ctx, Global, Intercepted, State, client_info, log_warning, quirks};
 
@@ -141,7 +142,10 @@ impl Lookahead {
         let mut queue = [Queued::default(); AHEAD];
         let count = self.foretell(memory, client, &mut queue)?;
         let mut prefetch = self.prefetch.try_borrow_mut().ok()?;
-        choose(Queue(&queue[..count]), &mut prefetch);
+        if contained(|| choose(Queue(&queue[..count]), &mut prefetch)).is_none() {
+            self.give_up();
+            return None;
+        }
         let keys = ptr::with_exposed_provenance_mut(layout.keys(memory, client)?);
         // SAFETY: the offsets are proven, and a cluster has a table for each slot.
         let count = unsafe { prefetch.run(keys, self.in_cluster) }?;
