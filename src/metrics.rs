@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
+use crate::host::lookahead::{self, Status};
 use crate::host::{Info, InfoSource};
-use crate::{dispatch, shadow, tasks, tenants, usage};
+use crate::{dispatch, shadow, spaces, tasks, tenants, usage};
 
 pub struct Metrics;
 
@@ -13,6 +14,7 @@ impl InfoSource for Metrics {
             counters(info);
         }
         if info.section(c"tenants") {
+            usage::cpu::settle();
             tenants::tenants().for_each(|tenant| tenant_line(info, &tenant));
         }
     }
@@ -22,6 +24,8 @@ fn counters(info: &Info) {
     info.field("version", env!("CARGO_PKG_VERSION"));
     info.field("path", if crate::host::knows_callers() { "filter" } else { "relay" });
     info.field("layout_ok", u8::from(tenants::check_layout().is_ok()));
+    info.field("lookahead", lookahead_state());
+    info.field("lookahead_keys", lookahead::prefetched());
     info.field("tenants", tenants::tenants().count());
     info.field("jobs", tasks::job_count());
     let counters = dispatch::counters();
@@ -38,17 +42,30 @@ fn counters(info: &Info) {
     }
 }
 
+fn lookahead_state() -> &'static str {
+    match lookahead::status() {
+        Status::Unsupported => "unsupported",
+        Status::Mismatch => "mismatch",
+        _ if !crate::settings::get().lookahead.get() => "off",
+        Status::Proving => "proving",
+        Status::On => "on",
+    }
+}
+
 /// An id holds nothing that has a meaning in INFO, and the tenant's free-text name is left out.
 fn tenant_line(info: &Info, tenant: &tenants::Record) {
     let Some(usage::Books { live, shadow }) = usage::books(tenant.id.as_bytes()) else { return };
     // On Redis 7.0 a count takes a walk over all connections, which is too much for each tenant.
     let clients =
         crate::host::knows_callers().then(|| ("clients", tenants::client_count(tenant.id.as_bytes())));
+    let cpu = |shadow| spaces::find(tenant.id.as_bytes(), shadow).map_or(0, |space| space.cpu.used_usec());
     let figures = [
         ("keys", live.keys()),
         ("memory", live.memory()),
         ("commands", live.commands.get()),
         ("rejected", live.rejected.get()),
+        ("cpu_usec", cpu(false)),
+        ("shadow_cpu_usec", cpu(true)),
         ("shadow_keys", shadow.keys()),
         ("shadow_memory", shadow.memory()),
         ("suspended", tenant.suspended.value.into()),

@@ -6,9 +6,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
 
-use super::rate::Budget;
+use super::rate::{Bucket, Budget};
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Event, Global, State, clock};
 
@@ -23,8 +22,10 @@ const PERIOD: u64 = 5 * SECOND;
 const SETTLE_AFTER: u64 = 1_000_000;
 /// The most that reading a small request and writing its reply is taken to cost.
 const MOST_FOR_A_TURN: u64 = 30_000;
-/// Writing a large reply is taken to cost at most this many times as much as making it.
-const MOST_FOR_REPLIES: u64 = 10;
+/// Reading a large request is taken to cost at most this many times as much as running it.
+const MOST_FOR_LARGE: u64 = 10;
+/// A second. More are a flood.
+const FREE_REFUSALS: u64 = 1000;
 /// Work that is not a connection's.
 const NO_CLIENT: u64 = u64::MAX;
 
@@ -40,6 +41,7 @@ pub struct Meter {
     /// Time and commands, in that period and in the one before.
     recent: Cell<[(u64, u64); 2]>,
     budget: Cell<Budget>,
+    refusals: Cell<Bucket>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -90,12 +92,6 @@ impl Meter {
         }
     }
 
-    /// How long until its next command will be let in.
-    pub fn wait(&self) -> Duration {
-        let Budget { percent, left, .. } = self.budget.get();
-        Duration::from_nanos((left.min(0).unsigned_abs() * 100).checked_div(percent).unwrap_or(0))
-    }
-
     /// Fails if the namespace has had more than `percent` of the main thread. 0 is no limit.
     #[inline(always)]
     pub fn check(&self, percent: u64) -> Result<()> {
@@ -110,6 +106,12 @@ impl Meter {
             STOPWATCH.get().lap();
             budget = budget.updated(percent, now, self.used());
             self.budget.set(budget);
+        }
+        if budget.left <= 0 {
+            let mut refusals = self.refusals.get();
+            refusals.set_rate(FREE_REFUSALS);
+            STOPWATCH.get().is_flooding.set(!refusals.take(|| now as i64 / 1000));
+            self.refusals.set(refusals);
         }
         budget.left > 0
     }
@@ -131,8 +133,12 @@ struct Stopwatch {
     listed: RefCell<Vec<Rc<Meter>>>,
     /// The two clocks at the last settlement.
     settled_at: Cell<(u64, u64)>,
+    /// The time since then that was spent outside the sleep and the writing of replies before it.
+    awake: Cell<u64>,
+    woke_at: Cell<u64>,
     has_ticked: Cell<bool>,
     had_child: Cell<bool>,
+    is_flooding: Cell<bool>,
 }
 
 impl Default for Stopwatch {
@@ -144,8 +150,11 @@ impl Default for Stopwatch {
             ordinary: Rc::default(),
             listed: RefCell::default(),
             settled_at: Cell::new((clock::elapsed(), clock::thread_cpu())),
+            awake: Cell::default(),
+            woke_at: Cell::new(clock::elapsed()),
             has_ticked: Cell::default(),
             had_child: Cell::default(),
+            is_flooding: Cell::default(),
         }
     }
 }
@@ -191,11 +200,20 @@ pub async fn metered<T>(meter: Rc<Meter>, task: impl Future<Output = T>) -> T {
     std::future::poll_fn(|context| on_behalf(&meter, || task.as_mut().poll(context))).await
 }
 
+/// Whether the last refusal for `MAXCPU` was one of a flood.
+pub fn take_flooding() -> bool {
+    STOPWATCH.get().is_flooding.take()
+}
+
 /// To be called after all else that the module does at an event.
 pub fn on_server_event(event: &Event) {
     let stopwatch = STOPWATCH.get();
     match event {
-        Event::BeforeSleep => stopwatch.switch(None),
+        Event::BeforeSleep => {
+            stopwatch.lap();
+            stopwatch.count_as_awake();
+            stopwatch.stop();
+        }
         Event::AfterSleep => stopwatch.wake(),
         Event::Tick => {
             // The server's own chores have just run in the last caller's time. The long one is a fork.
@@ -214,6 +232,7 @@ pub fn on_server_event(event: &Event) {
 pub fn settle() {
     let stopwatch = STOPWATCH.get();
     stopwatch.lap();
+    stopwatch.count_as_awake();
     stopwatch.settle(clock::elapsed(), clock::thread_cpu());
     stopwatch.running.borrow().iter().for_each(|meter| stopwatch.list(meter));
 }
@@ -251,6 +270,17 @@ impl Stopwatch {
         self.add(now - self.since.replace(now));
     }
 
+    fn stop(&self) {
+        self.running.take();
+        self.last.set((NO_CLIENT, usize::MAX));
+    }
+
+    /// Up to the last lap.
+    fn count_as_awake(&self) {
+        let now = self.since.get();
+        self.awake.update(|awake| awake + now.saturating_sub(self.woke_at.replace(now)));
+    }
+
     fn add(&self, time: u64) {
         if let Some(meter) = &*self.running.borrow() {
             meter.open.update(|share| Share { time: share.time + time, ..share });
@@ -265,9 +295,9 @@ impl Stopwatch {
         if unslept > 0 {
             let unclaimed = cpu.map(|cpu| cpu.saturating_sub(cpu_then + self.total().time));
             self.add(unclaimed.map_or(unslept, |unclaimed| unclaimed.min(unslept)));
-            self.running.take();
-            self.last.set((NO_CLIENT, usize::MAX));
+            self.stop();
         }
+        self.woke_at.set(now);
         cpu.inspect(|&cpu| self.settle(now, cpu));
     }
 
@@ -280,7 +310,8 @@ impl Stopwatch {
 
     fn settle(&self, now: u64, cpu: u64) {
         let (_, cpu_then) = self.settled_at.replace((now, cpu));
-        let rates = Rates::new(cpu.saturating_sub(cpu_then), self.total(), self.has_ticked.take());
+        let rates =
+            Rates::new(cpu.saturating_sub(cpu_then), self.awake.take(), self.total(), self.has_ticked.take());
         for meter in self.listed.borrow_mut().drain(..) {
             meter.is_listed.set(false);
             meter.settle(rates.of(meter.open.get()), now);
@@ -296,11 +327,11 @@ struct Rates {
 
 impl Rates {
     /// What no caller's time covers went into sockets: a like amount for each turn, and the rest for
-    /// large replies. If the server did its chores meanwhile, the rest is nobody's.
-    fn new(cpu: u64, all: Share, did_chores: bool) -> Self {
+    /// large requests and replies. But time awake may be the server's own, as in its chores.
+    fn new(cpu: u64, awake: u64, all: Share, did_chores: bool) -> Self {
         let for_a_turn =
             cpu.saturating_sub(all.time).checked_div(all.turns).unwrap_or(0).min(MOST_FOR_A_TURN);
-        let most = all.time * if did_chores { 1 } else { 1 + MOST_FOR_REPLIES };
+        let most = all.time * if did_chores { 1 } else { 1 + MOST_FOR_LARGE } + cpu.saturating_sub(awake);
         Self { for_time: most.min(cpu - for_a_turn * all.turns) as f64 / all.time.max(1) as f64, for_a_turn }
     }
 
@@ -317,7 +348,7 @@ mod tests {
     fn sockets_are_paid_by_the_turn_and_lost_time_by_nobody() {
         let (heavy, chatty) = (Share { time: 800_000, turns: 1 }, Share { time: 200_000, turns: 99 });
         let shares = |cpu, did_chores| {
-            let rates = Rates::new(cpu, Share { time: 1_000_000, turns: 100 }, did_chores);
+            let rates = Rates::new(cpu, cpu, Share { time: 1_000_000, turns: 100 }, did_chores);
             (rates.of(heavy), rates.of(chatty))
         };
         assert_eq!(shares(1_500_000, false), (805_000, 695_000));
