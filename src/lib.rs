@@ -66,4 +66,5 @@ fn on_server_event(event: Event) {
     if matches!(event, Event::Tick) {
         tasks::tick();
     }
+    usage::cpu::on_server_event(&event);
 }

@@ -6,11 +6,12 @@ use super::pipeline::{self, Sender};
 use super::script::scope;
 use super::session::Session;
 use super::world::Setting;
-use super::{argv, effects, handoff, ordinary, transaction};
+use super::{argv, effects, handoff, lookahead, metering, ordinary, transaction};
 use crate::error::Result;
 use crate::host::{self, Intercepted};
 use crate::policy::Moment;
 use crate::rewrite::{Args, Entry, Flags, Kind, Request};
+use crate::usage::cpu;
 
 #[inline(always)]
 pub fn intercept(command: &mut Intercepted, session: &Session) {
@@ -25,6 +26,7 @@ pub fn intercept(command: &mut Intercepted, session: &Session) {
     let commands = catalogue::current();
     match commands.catalogue.find(command.name().bytes()) {
         Some(entry) if entry.inert && !session.is_confined() && !session.awaits_login() => {
+            cpu::charge(session.id, None);
             if let Err(error) = ordinary::check_keys(command, entry.spec, Some(session)) {
                 handoff::refuse(command, Some(session), &error);
             }
@@ -44,8 +46,11 @@ fn change(
     let is_yielding = host::is_yielding();
     let request = commands.catalogue.request(entry, command);
     let outcome = if session.is_confined() || entry.is_some_and(Entry::asks_for_namespace) {
-        request.and_then(|request| in_namespace(command, commands, request, session, is_yielding))
+        request
+            .inspect_err(|_| metering::charge_sender(command, session))
+            .and_then(|request| in_namespace(command, commands, request, session, is_yielding))
     } else {
+        cpu::charge(session.id, None);
         from_ordinary_user(command, request, session)
     };
     if let Err(error) = outcome {
@@ -67,12 +72,16 @@ fn in_namespace(
     transaction::check_no_login_queued(session, spec)?;
     // A client must be able to end a transaction, or log in anew, whatever became of its tenant.
     if spec.rule.kind == Kind::Harmless && (start == 0 || transaction::is_ended_by(spec)) {
+        metering::charge_sender(command, session);
         argv::unwrap(command, start);
         return effects::note(command, spec, Some(session));
     }
-    let (space, proven) = session.space(route, command)?;
+    let (space, proven) =
+        session.space(route, command).inspect_err(|_| metering::charge_sender(command, session))?;
+    cpu::charge(session.id, proven.then_some(&space.cpu));
     space.check_open()?;
     argv::unwrap(command, start);
+    lookahead::prefetch(command, spec, &space, &commands.catalogue);
 
     let mut setting = Setting::new(Moment::Next, Some(session.database()));
     if !proven {

@@ -29,7 +29,12 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
             log_in(command, session, (command.count() <= 3).then(|| command.count() - 1))?
         }
         (Some(Effect::Hello), _) => hello(command, session)?,
-        (Some(Effect::ScriptLoad), _) => _ = scope::note_source(command.at(2)),
+        (Some(Effect::ScriptLoad), _) => {
+            if let Some(session) = session.filter(|session| session.is_confined()) {
+                scope::check_allowed(&session.space(Default::default(), command)?.0)?;
+            }
+            scope::note_source(command.at(2));
+        }
         (Some(Effect::SetUser), _) if command.count() > 3 => {
             if let Some(rule) = tenants::before_edit_by_hand(command.at(2)) {
                 command.insert(3, Str::new(rule));

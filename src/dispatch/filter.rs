@@ -25,7 +25,9 @@ impl Filter for CommandFilter {
 
 #[inline(always)]
 fn from_outside(command: &mut Intercepted) {
-    match command.client_id().and_then(session::of) {
+    let session = command.client_id().and_then(session::of);
+    super::label::before_command(command, session.as_deref());
+    match session {
         Some(session) => connection::intercept(command, &session),
         None => stranger::intercept(command),
     }

@@ -17,6 +17,9 @@ mod credential;
 mod effects;
 mod filter;
 mod handoff;
+mod label;
+mod lookahead;
+mod metering;
 mod ordinary;
 mod pipeline;
 mod register;
@@ -25,6 +28,7 @@ mod room;
 mod script;
 mod session;
 mod stranger;
+mod throttle;
 mod transaction;
 mod world;
 
@@ -38,6 +42,8 @@ use crate::{settings, tenants};
 pub fn load(ctx: Ctx) -> Result<()> {
     let commands = catalogue::load()?;
     register::all(ctx, &commands.catalogue)?;
+    label::read_setting();
+    script::deadline::load();
     ctx.install_filter::<filter::CommandFilter>();
     Ok(())
 }
@@ -58,6 +64,8 @@ pub fn check_unload() -> Result<()> {
 }
 
 pub fn on_server_event(event: &Event) {
+    label::on_server_event(event);
+    script::deadline::on_server_event(event);
     match *event {
         Event::Disconnected(client) => {
             room::release(client);

@@ -39,6 +39,9 @@ pub fn plan(command: &impl Editable, Call { spec, space, credential, .. }: &Call
             spec.name
         ));
     }
+    if spec.rule.kind == Kind::Script {
+        scope::check_allowed(space)?;
+    }
     let view = View {
         prefix: &space.prefix,
         shadow: space.shadow,

@@ -48,6 +48,8 @@ pub struct Transaction {
     /// Where commands queued from now on will run, after a `SELECT`.
     pub database: Option<i32>,
     pub claims: Claims,
+    /// Of the last command queued in a namespace. It pays for the `EXEC`.
+    pub payer: Option<Rc<Space>>,
 }
 
 /// Where its last proven command went, which is mostly where the next one goes.
@@ -200,7 +202,8 @@ impl Session {
         let credential = self.credential();
         let space = credential.space(route.read(args))?;
         let limits = space.limits();
-        let is_free = route.tenant_at.is_none() || !(limits.maxrate > 0 || limits.bind_writes());
+        let is_free =
+            route.tenant_at.is_none() || !(limits.maxrate | limits.maxcpu > 0 || limits.bind_writes());
         let has_logged_in =
             || self.has_run.get() || credential.name.bytes() != b"default" || self.in_transaction();
         let may =

@@ -19,6 +19,9 @@ pub fn intercept(command: &mut Intercepted) {
     let commands = catalogue::current();
     let entry = commands.catalogue.find(command.name().bytes());
     let is_ours = entry.is_some_and(Entry::asks_for_namespace);
+    if !is_ours {
+        super::metering::charge_nobody();
+    }
     if !entry.is_some_and(|entry| entry.inert) {
         scope::close_in_place();
     }

@@ -68,6 +68,7 @@ pub fn check_no_login_queued(session: &Session, spec: &Spec) -> Result<()> {
 pub fn enter(session: &Session, space: &Rc<Space>, setting: &mut Setting) {
     let Some(open) = &mut *session.transaction.borrow_mut() else { return };
     open.claims.enter(space);
+    open.payer = Some(space.clone());
     setting.moment = Moment::Queued;
     // A `SELECT` may fail, which would leave a write booked to the wrong database. And a relayed command
     // may measure the booked keys before they are written.
@@ -76,6 +77,9 @@ pub fn enter(session: &Session, space: &Rc<Space>, setting: &mut Setting) {
 
 pub fn exec(command: &mut Intercepted, session: &Session) {
     let Some(open) = session.transaction.take() else { return };
+    if let Some(payer) = &open.payer {
+        crate::usage::cpu::charge(session.id, Some(&payer.cpu));
+    }
     if open.login_queued {
         session.doubt_login();
     }

@@ -18,6 +18,7 @@ mod blocking;
 mod bus;
 mod call;
 mod client;
+mod client_name;
 pub mod clock;
 mod command;
 mod config;
@@ -50,6 +51,7 @@ pub use client::{
     ClientIdentity, can_confine_scripts, is_yielding, protecting, reprocess, script_is_running,
     script_is_slow,
 };
+pub use client_name::{client_name, set_client_name};
 pub use command::Handler;
 pub use config::Setting;
 pub use context::{Ctx, State};

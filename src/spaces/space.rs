@@ -26,6 +26,7 @@ pub struct Space {
     pub production: Prefix,
     /// The keys in each database by the last scan for `INFO`, and until when that will do.
     pub counted: RefCell<Option<(Instant, KeyCounts)>>,
+    pub cpu: Rc<usage::cpu::Meter>,
     /// When its tenant was registered, if it is.
     pub(super) born: Cell<Option<u64>>,
     pub(super) account: OnceCell<Rc<Account>>,
@@ -75,6 +76,9 @@ impl Space {
 
     #[inline(always)]
     pub fn spend_command(&self) -> Result<()> {
+        if let Some(account) = self.account() {
+            self.cpu.check(account.limits().maxcpu).or_else(|error| account.reject(error))?;
+        }
         if self.shadow {
             usage::shadow_total().spend_command()?;
         }

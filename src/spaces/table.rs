@@ -66,6 +66,7 @@ fn new(tenant: Option<&[u8]>, shadow: bool, production: Prefix) -> Rc<Space> {
         prefix: if shadow { usage::shadow_total().prefix.around(&production) } else { production.clone() },
         production,
         counted: RefCell::default(),
+        cpu: Rc::default(),
         born: Cell::new(None),
         account: OnceCell::new(),
         closed: RefCell::default(),

@@ -9,7 +9,7 @@ use crate::compat::{redis70, valkey};
 use crate::dispatch::call::{Batch, Call, Errand, Origin, Ticket};
 use crate::dispatch::counters::counters;
 use crate::dispatch::credential::Credential;
-use crate::dispatch::{answers, argv, catalogue, handoff, pipeline};
+use crate::dispatch::{answers, argv, catalogue, handoff, metering, pipeline, throttle};
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, CallFlags, Ctx, Global, Handler, State, Str};
 use crate::rewrite::{Effect, Flags, Kind, Route, Spec, Wrappers, is_word};
@@ -82,6 +82,7 @@ fn identify(ctx: Ctx, spec: &'static Spec, wrappers: Wrappers, command: &[Arg]) 
     let route = Route { shadow: wrappers.shadow, explicit: wrappers.explicit, ..Route::default() };
     let mut call =
         Call { spec, commands, space, credential, client, route, origin: Origin::Client, paid: false };
+    metering::charge_late(&call);
     let mut stored = argv::owned(command);
     let keys = pipeline::plan(&stored, &call)?;
     argv::add_prefix(&mut stored, &keys, &call.space.prefix);
@@ -103,7 +104,11 @@ fn identify(ctx: Ctx, spec: &'static Spec, wrappers: Wrappers, command: &[Arg]) 
 }
 
 /// Runs a command whose keys are stored keys.
-fn execute(ctx: Ctx, mut call: Call, args: &[Arg]) -> Result<()> {
+fn execute(ctx: Ctx, call: Call, args: &[Arg]) -> Result<()> {
+    metering::relayed(call, |call| perform(ctx, call, args))
+}
+
+fn perform(ctx: Ctx, mut call: Call, args: &[Arg]) -> Result<()> {
     expiry::catch_up();
     call.space.check_open()?;
     call.pay()?;
@@ -133,7 +138,7 @@ impl Handler for Refusal {
         {
             return Err(INTERNAL);
         }
-        ctx.reply_error(line);
+        throttle::reply_error(ctx, line);
         Ok(())
     }
 }

@@ -45,6 +45,7 @@ fn serve(
     mut call: Call,
     Request { spec, start, route }: Request<'static>,
 ) -> Result<()> {
+    super::deadline::check(scope)?;
     if route.tenant_at.is_some() || route.run_at.is_some() {
         return Err(Error::fixed("NOPERM a script cannot leave its namespace with NS.AS or NS.SHADOW RUN"));
     }

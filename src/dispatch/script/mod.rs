@@ -5,4 +5,5 @@
 //! may not, so there the relay runs the script unchecked, and the filter makes that check.
 
 pub mod calls;
+pub mod deadline;
 pub mod scope;

@@ -8,9 +8,10 @@ use foldhash::HashSet;
 use crate::cluster;
 use crate::dispatch::call::{Batch, Call, Origin};
 use crate::dispatch::room::look;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::host::{self, ClientIdentity, Global, Str};
 use crate::rewrite::{Args, Keys};
+use crate::spaces::Space;
 use crate::usage::expiry::{self, Watch};
 
 pub const BUSY: Error = Error::fixed("ERR a script is busy; try again");
@@ -22,6 +23,9 @@ pub struct Scope {
     pub in_place: Option<ClientIdentity>,
     pub database: Cell<Option<i32>>,
     pub watch: Cell<Option<Watch>>,
+    /// By `clock::elapsed`.
+    pub started: u64,
+    pub is_killed: Cell<bool>,
 }
 
 static SCOPE: Global<RefCell<Option<Rc<Scope>>>> = Global::new();
@@ -31,6 +35,14 @@ static SCOPE: Global<RefCell<Option<Rc<Scope>>>> = Global::new();
 pub fn running() -> Option<Rc<Scope>> {
     let caller = ClientIdentity::of_script_caller()?;
     SCOPE.get().borrow().clone().filter(|scope| scope.in_place.is_none_or(|own| own == caller))
+}
+
+#[inline]
+pub fn check_allowed(space: &Space) -> Result<()> {
+    if space.limits().no_scripts {
+        return Err(Error::fixed("NOPERM this tenant may not run scripts; have SCRIPTS set to yes"));
+    }
+    Ok(())
 }
 
 /// For every command that may start a script outside any namespace.
@@ -67,6 +79,8 @@ fn open(
         in_place,
         database: Cell::new(db),
         watch: Cell::new(None),
+        started: host::clock::elapsed(),
+        is_killed: Cell::new(false),
     })));
 }
 
@@ -88,6 +102,7 @@ pub fn may_open_in_place(call: &Call, script: &[u8]) -> bool {
 
 pub fn open_in_place(call: &Call, logical: &(impl Args + ?Sized), keys: &Keys, db: Option<i32>) {
     let caller = ClientIdentity::of_connection(call.client).expect("a connection has sent it");
+    crate::dispatch::label::put_on(call.client, &call.space);
     open(call, logical, keys, db, Some(caller));
 }
 
