@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use redis_module::raw;
 
-use super::{Arg, Ctx, Str, knows_callers};
+use super::{Arg, CallFlags, Ctx, Str, knows_callers};
 
 /// A whole word, so that a `KeyState` has no padding, which is slow to copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,6 +13,7 @@ pub enum KeyType {
     String,
     List,
     Hash,
+    Set,
     SortedSet,
     Stream,
     Other,
@@ -45,15 +46,36 @@ impl Ctx<'_> {
         (!handle.is_null()).then(|| OpenKey(handle))
     }
 
-    /// Looks at a key without touching, counting or (from 7.2 on) expiring it.
+    /// Without touching, counting or (from 7.2 on) expiring the key.
     #[inline]
-    pub fn peek(self, key: Arg) -> Option<KeyState> {
+    fn open_quietly(self, key: Arg, mode: u32) -> Option<OpenKey> {
         let quietly = if knows_callers() {
             raw::REDISMODULE_OPEN_KEY_NOEFFECTS
         } else {
             raw::REDISMODULE_OPEN_KEY_NOTOUCH
         };
-        let key = self.open(key, raw::REDISMODULE_READ | quietly)?;
+        self.open(key, mode | quietly)
+    }
+
+    /// How long a key has been idle, or how rarely it is used, by whichever clock the server keeps.
+    /// With it comes its deadline.
+    #[inline]
+    pub fn disuse(self, key: Arg) -> Option<(i64, Option<i64>)> {
+        let key = self.open_quietly(key, raw::REDISMODULE_READ)?;
+        let (mut idle, mut frequency) = (-1, -1);
+        // SAFETY: an open key; each call writes one number, which is -1 under the other clock.
+        let deadline = unsafe {
+            api!(RedisModule_GetLRU)(key.0, &mut idle);
+            api!(RedisModule_GetLFU)(key.0, &mut frequency);
+            api!(RedisModule_GetAbsExpire)(key.0)
+        };
+        Some((if idle >= 0 { idle } else { -frequency }, (deadline >= 0).then_some(deadline)))
+    }
+
+    /// Looks at a key, and leaves no trace. One whose time is up counts as missing.
+    #[inline]
+    pub fn peek(self, key: Arg) -> Option<KeyState> {
+        let key = self.open_quietly(key, raw::REDISMODULE_READ)?;
         // SAFETY: an open key.
         let (kind, len, deadline) = unsafe {
             (
@@ -66,6 +88,7 @@ impl Ctx<'_> {
             raw::REDISMODULE_KEYTYPE_STRING => KeyType::String,
             raw::REDISMODULE_KEYTYPE_LIST => KeyType::List,
             raw::REDISMODULE_KEYTYPE_HASH => KeyType::Hash,
+            raw::REDISMODULE_KEYTYPE_SET => KeyType::Set,
             raw::REDISMODULE_KEYTYPE_ZSET => KeyType::SortedSet,
             raw::REDISMODULE_KEYTYPE_STREAM => KeyType::Stream,
             _ => KeyType::Other,
@@ -82,25 +105,38 @@ impl Ctx<'_> {
         }
     }
 
-    /// Removes a key as `UNLINK` does, whatever the state of its slot; false if it was gone.
-    /// Not while the server is paused.
+    /// Removes a key as `UNLINK` does, whatever the state of its slot, but with no event. False if it
+    /// was gone, or its time is up. Not while the server is paused.
     pub fn unlink(self, key: Arg) -> bool {
-        let Some(open) = self.open(key, raw::REDISMODULE_WRITE) else { return false };
-        // SAFETY: a key opened for writing, and a live context and string.
+        let Some(open) = self.open_quietly(key, raw::REDISMODULE_WRITE) else { return false };
+        // SAFETY: a key opened for writing.
         unsafe {
             if api!(RedisModule_KeyType)(open.0) as isize == raw::REDISMODULE_KEYTYPE_EMPTY {
                 return false;
             }
             api!(RedisModule_UnlinkKey)(open.0);
-            drop(open);
-            api!(RedisModule_NotifyKeyspaceEvent)(
-                self.raw(),
-                raw::REDISMODULE_NOTIFY_GENERIC,
-                c"del".as_ptr(),
-                key.raw(),
-            );
         }
+        drop(open);
         self.replicate(c"UNLINK", &[key]);
         true
+    }
+
+    /// Has the server expire a key if its time is up, and if it may. By a command, which has a client of
+    /// its own: Valkey 9.1 would leave ours in the database of the event.
+    pub fn expire_if_due(self, key: Arg) {
+        self.call_with(c"TYPE", CallFlags::empty(), &[key]);
+    }
+
+    /// As [`Ctx::unlink`], with the event of the server's own eviction.
+    pub fn evict(self, key: Arg) -> bool {
+        let existed = self.unlink(key);
+        if existed {
+            let class = raw::REDISMODULE_NOTIFY_EVICTED;
+            // SAFETY: a live context and string.
+            unsafe {
+                api!(RedisModule_NotifyKeyspaceEvent)(self.raw(), class, c"evicted".as_ptr(), key.raw())
+            };
+        }
+        existed
     }
 }

@@ -1,13 +1,13 @@
-//! One time-sliced scan, and the work that is built on it.
+//! Finding keys: the index of a namespace's names, and the scan of the server that fills it.
 
-mod listing;
-mod page;
-mod removal;
+mod index;
+mod names;
 mod scan;
 mod seen;
+mod segments;
 
-pub use listing::{count, keys, random_key};
-pub use page::scan_page;
-pub use removal::{Removal, Removed};
-pub use scan::{Databases, Scan, databases, databases_changed};
+pub use index::{Coverage, Index};
+pub use names::{Drain, Names, is_before};
+pub use scan::{Databases, Scan, databases, databases_changed, epoch, scan_step};
 pub use seen::Seen;
+pub use segments::Segments;

@@ -1,8 +1,47 @@
 //! Namespaces. Each is one [`Space`] for as long as it exists, and owns its state.
+//!
+//! `ledger` keeps the indexes in step with the keyspace, and `census` fills them. `walk` reads one,
+//! which is what listing, measuring and evicting are built on.
 
+mod admission;
+mod census;
+mod eviction;
+pub mod flush;
 pub mod foreign;
+mod ledger;
+mod life;
+pub mod listing;
+mod pressure;
+mod scan_page;
+mod settling;
 mod space;
+mod survey;
 mod table;
+mod upkeep;
+mod walk;
 
+pub use ledger::listen;
+pub use life::{Standing, enrol, get, retire};
+pub use listing::{holds_keys, keyspace_figures};
+pub use pressure::note_shadow_client;
+pub use scan_page::scan_page;
+pub use settling::{settle, wants_settling};
 pub use space::{Space, SpaceId};
-pub use table::{Standing, enrol, find, get, retire};
+pub use survey::{measure_now, measured};
+pub use table::{find, owners, shadow_roots};
+pub use walk::Walk;
+
+use crate::host::Event;
+
+pub fn on_server_event(event: &Event) {
+    if ledger::is_listening() {
+        flush::on_server_event(event);
+        foreign::on_server_event(event);
+        census::on_server_event(event);
+        ledger::on_server_event(event);
+        life::on_server_event(event);
+        pressure::on_server_event(event);
+        survey::on_server_event(event);
+        settling::on_server_event(event);
+    }
+}

@@ -1,20 +1,27 @@
 //! One namespace, with all that a command needs of it at hand.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::Duration;
 
+use super::upkeep::Upkeep;
 use crate::error::{Error, Result};
-use crate::namespace::{Prefix, Role, shadow_login};
+use crate::host::{Global, Str};
+use crate::namespace::{Logical, Prefix, Role, shadow_login};
 use crate::rewrite::TtlPolicy;
 use crate::settings;
-use crate::usage::{self, Account, Limits};
+use crate::usage::{Account, Limits, Measured, Policy};
 
 /// Tells a namespace from all others since the module was loaded, also from an earlier tenant of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct SpaceId(pub(super) u64);
+pub struct SpaceId(u64);
 
-type KeyCounts = Vec<(i32, u64)>;
+static LAST_ID: Global<Cell<u64>> = Global::new();
+
+/// Between two surveys of a namespace, if it was active and if it was not. An ordinary user's
+/// change to one of its keys shows no sooner.
+const SURVEY_GAP: Duration = Duration::from_secs(2);
+const IDLE_SURVEY_GAP: Duration = Duration::from_secs(300);
 
 pub struct Space {
     pub id: SpaceId,
@@ -24,17 +31,39 @@ pub struct Space {
     pub prefix: Prefix,
     /// The prefix without the shadow's part.
     pub production: Prefix,
-    /// The keys in each database by the last scan for `INFO`, and until when that will do.
-    pub counted: RefCell<Option<(Instant, KeyCounts)>>,
-    pub cpu: Rc<usage::cpu::Meter>,
+    pub account: Rc<Account>,
+    /// The namespace that holds all of its keys too: one of the roots of test data.
+    pub(super) root: Option<Rc<Space>>,
+    pub(super) upkeep: Upkeep,
     /// When its tenant was registered, if it is.
     pub(super) born: Cell<Option<u64>>,
-    pub(super) account: OnceCell<Rc<Account>>,
     /// Why no command may run here.
     pub(super) closed: RefCell<Option<Error>>,
 }
 
 impl Space {
+    pub(super) fn new(
+        tenant: Option<&[u8]>,
+        shadow: bool,
+        prefix: Prefix,
+        production: Prefix,
+        root: Option<Rc<Self>>,
+    ) -> Self {
+        LAST_ID.get().update(|id| id + 1);
+        Self {
+            id: SpaceId(LAST_ID.get().get()),
+            tenant: tenant.map(Into::into),
+            shadow,
+            account: Rc::new(Account::new(prefix.bytes().len())),
+            prefix,
+            production,
+            root,
+            upkeep: Upkeep::default(),
+            born: Cell::new(None),
+            closed: RefCell::default(),
+        }
+    }
+
     /// Fails if the tenant is suspended or gone.
     #[inline(always)]
     pub fn check_open(&self) -> Result<()> {
@@ -50,39 +79,70 @@ impl Space {
     /// A registered tenant's, or that of its shadow.
     #[inline(always)]
     pub fn account(&self) -> Option<&Rc<Account>> {
-        self.account.get()
-    }
-
-    /// The account that counts exactly the keys of this space, if there is one.
-    pub fn own_account(&self) -> Option<&Rc<Account>> {
-        if self.tenant.is_none() { Some(usage::shadow_total()) } else { self.account() }
+        self.is_registered().then_some(&self.account)
     }
 
     /// Visits every account that a write here is charged to.
     #[inline(always)]
     pub fn for_each_account(&self, mut visit: impl FnMut(&Account)) {
-        if let Some(account) = self.account() {
-            visit(account);
+        visit(&self.account);
+        if let Some(root) = &self.root {
+            visit(&root.account);
         }
-        if self.shadow {
-            visit(usage::shadow_total());
-        }
+    }
+
+    /// Whether it is one of the two roots of test data.
+    #[inline(always)]
+    pub(super) fn is_shadow_root(&self) -> bool {
+        self.shadow && self.root.is_none()
+    }
+
+    /// The two share `ns.shadow-maxmemory`.
+    pub(super) fn apply_shadow_budget(&self) {
+        let maxmemory = (settings::get().shadow_maxmemory.get() as u64).min(1 << 56);
+        self.account.set_limits(Limits { maxmemory, ..Limits::default() }, true);
     }
 
     #[inline(always)]
     pub fn limits(&self) -> Limits {
-        self.account().map(|account| account.limits()).unwrap_or_default()
+        self.account.limits()
     }
 
     #[inline(always)]
     pub fn spend_command(&self) -> Result<()> {
-        if let Some(account) = self.account() {
-            self.cpu.check(account.limits().maxcpu).or_else(|error| account.reject(error))?;
+        if let Some(root) = &self.root {
+            root.account.spend_command()?;
         }
-        if self.shadow {
-            usage::shadow_total().spend_command()?;
-        }
-        self.account().map_or(Ok(()), |account| account.spend_command())
+        self.account.spend_command()
+    }
+
+    /// Whether it gives up keys at its quota.
+    pub(super) fn may_evict(&self) -> bool {
+        let Limits { maxmemory, maxkeys, .. } = self.limits();
+        maxmemory | maxkeys != 0 && !self.is_shadow_root() && self.account.policy() != Policy::NoEviction
+    }
+
+    #[inline]
+    pub(super) fn stored(&self, name: &[u8], buffer: &mut Vec<u8>) -> Str {
+        Str::new(self.prefix.store(Logical(name), buffer).0)
+    }
+
+    /// Takes the stored name of one of its keys.
+    #[inline]
+    pub(super) fn logical<'k>(&self, key: &'k [u8]) -> &'k [u8] {
+        &key[self.prefix.bytes().len()..]
+    }
+
+    /// A number that changes when it does anything, or its keys come or go.
+    pub(super) fn activity(&self) -> u64 {
+        self.account.commands.get() + self.account.changes.get()
+    }
+
+    pub(super) fn is_due_for_survey(&self) -> bool {
+        self.upkeep.surveyed.get().is_none_or(|(ended, activity)| {
+            let has_news = activity != self.activity() || self.account.measured.get() != Measured::Yes;
+            ended.elapsed() > if has_news { SURVEY_GAP } else { IDLE_SURVEY_GAP }
+        })
     }
 
     /// Whether production keys may show through here.

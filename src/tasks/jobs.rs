@@ -11,10 +11,17 @@ pub struct Progress {
     kind: &'static str,
     pattern: Vec<u8>,
     started: Instant,
-    /// Keys on the server that the job has to look at, and about how many it has.
+    /// Keys that the job has to look at, and about how many it has.
     pub total: Cell<u64>,
     pub scanned: Cell<u64>,
-    pub matched: Cell<u64>,
+    matched: Cell<u64>,
+}
+
+impl Progress {
+    pub fn advance(&self, scanned: u64, matched: u64) {
+        self.scanned.update(|sum| sum + scanned);
+        self.matched.update(|sum| sum + matched);
+    }
 }
 
 #[derive(Default)]

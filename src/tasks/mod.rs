@@ -17,7 +17,7 @@ pub use client::{Work, reply_when_done};
 pub use jobs::{Job, job_count, list_jobs};
 
 use crate::error::{Error, Result};
-use crate::host::{self, Ctx, Global, State};
+use crate::host::{self, Ctx, Event, Global, State};
 
 const SLICE: Duration = Duration::from_millis(1);
 
@@ -35,6 +35,8 @@ struct Executor {
     wanted: Cell<Option<Duration>>,
     /// When the earliest timer that we hold fires.
     timer_due: Cell<Option<Instant>>,
+    /// What commands have spent on their first slices in this round of the event loop.
+    spent_in_commands: Cell<Duration>,
 }
 
 static EXECUTOR: Global<Executor> = Global::new();
@@ -44,8 +46,19 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
     run_in(Duration::ZERO);
 }
 
-/// Looks at the tasks that wait for longer than a timer would.
-pub fn tick() {
+pub fn on_server_event(event: &Event) {
+    let executor = EXECUTOR.get();
+    match event {
+        // For the tasks that wait for longer than a timer would.
+        Event::Tick if executor.timer_due.get().is_none() => run_slice(),
+        Event::BeforeSleep => executor.spent_in_commands.set(Duration::ZERO),
+        _ => {}
+    }
+}
+
+/// A slice that follows another at once, unless a timer has taken over: two chains of slices would
+/// leave clients half their time.
+fn run_next_slice() {
     if EXECUTOR.get().timer_due.get().is_none() {
         run_slice();
     }
@@ -65,7 +78,7 @@ pub fn run_slice() {
         if Instant::now() >= end {
             if !host::take_traffic() {
                 // A timer that is set from a timer waits a millisecond at least.
-                return host::wake_main_thread(&(run_slice as fn()));
+                return host::wake_main_thread(&(run_next_slice as fn()));
             }
             want(SLICE);
             break;
@@ -127,17 +140,29 @@ pub fn slice_is_over() -> bool {
     EXECUTOR.get().slice_end.get().is_some_and(|end| Instant::now() >= end)
 }
 
+/// Whether the running task is part of a script or a transaction, and cannot wait.
+pub fn in_one_piece() -> bool {
+    EXECUTOR.get().slice_end.get().is_none()
+}
+
 /// Lets clients run if the slice is used up.
 pub async fn breathe() {
     let mut must_yield = slice_is_over();
     soon(|| !std::mem::take(&mut must_yield)).await;
 }
 
+/// The same, and then rests for that long, if it is work that nobody waits for.
+pub async fn pace(rest: Option<Duration>) {
+    match rest {
+        Some(rest) if slice_is_over() => sleep(rest).await,
+        _ => breathe().await,
+    }
+}
+
 /// Waits out a `CLIENT PAUSE`. Nothing may be awaited between this and the write.
 pub async fn until_writable() -> Result<()> {
     // A pause that starts within a transaction lets the transaction finish.
-    let in_one_piece = EXECUTOR.get().slice_end.get().is_none();
-    until(10 * SLICE, || in_one_piece || !host::is_paused()).await;
+    until(10 * SLICE, || in_one_piece() || !host::is_paused()).await;
     if Ctx::background().state().contains(State::READ_ONLY) { Err(Error::READ_ONLY) } else { Ok(()) }
 }
 

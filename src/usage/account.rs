@@ -1,86 +1,84 @@
-//! One namespace's figures, and the verdict on its next command.
+//! One namespace's figures and limits.
 
 use std::cell::{Cell, RefCell};
 
-use super::counts::Counts;
 use super::gauge::Gauge;
+use super::limits::{Limits, Policy};
+use super::measure::Size;
+use super::need::{Moment, Need, Shortage};
 use super::rate::Bucket;
 use super::touch::Touch;
-use super::{Limits, ledger, survey};
 use crate::error::{Error, Result};
-use crate::host::{self, Arg, Ctx, KeyState};
-use crate::keyspace::Seen;
-use crate::namespace::Prefix;
+use crate::host::{self, Arg, Ctx, Global, KeyState};
+use crate::keyspace::{Coverage, Index};
 
 const OVER_RATE: Error =
     Error::fixed("ERR rate limit exceeded for this tenant; slow down, or have MAXRATE raised");
-const OVER_KEYS: Error =
-    Error::fixed("OOM the tenant's key quota is used up; delete keys, or have MAXKEYS raised");
-const OVER_MEMORY: Error =
-    Error::fixed("OOM the tenant's memory quota has no room for this; delete data, or have MAXMEMORY raised");
 
-/// What a write, or a whole transaction, would add.
-#[derive(Clone, Copy, Default)]
-pub struct Need {
-    /// It is of a kind that can take memory, even if `bytes` is 0.
-    pub grows: bool,
-    pub bytes: u64,
-    pub new_keys: u64,
+static SERVER_POLICY: Global<Cell<Policy>> = Global::new();
+
+/// Notes `maxmemory-policy`.
+pub fn read_server_policy() {
+    let info =
+        Ctx::background().call(c"INFO", &[b"memory"]).map(|reply| reply.get().text()).unwrap_or_default();
+    let name = info.lines().find_map(|line| line.strip_prefix("maxmemory_policy:")).unwrap_or_default();
+    SERVER_POLICY.get().set(Policy::parse(name.as_bytes()).unwrap_or(Policy::NoEviction));
 }
 
+pub fn server_policy() -> Policy {
+    SERVER_POLICY.get().get()
+}
+
+/// Whether the gauge knows the keys that did not pass it: those that were loaded, or came before a quota.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Trust {
+pub enum Measured {
     #[default]
-    Exact,
-    Doubted,
-    /// Doubted before the running survey began, and not since.
-    Recounting,
-}
-
-/// A count from scratch, which stays right while keys come and go.
-#[derive(Default)]
-pub(super) struct Census {
-    pub seen: Seen,
-    pub counts: Counts,
-}
-
-impl Census {
-    pub fn note(&mut self, db: i32, key: &[u8], exists: bool) {
-        let changed = if exists { self.seen.insert(db, key) } else { self.seen.remove(db, key) };
-        self.counts.add(db, i64::from(changed) * if exists { 1 } else { -1 });
-    }
+    Yes,
+    No,
+    /// The estimate stands in until a survey is done.
+    Roughly,
 }
 
 #[derive(Default)]
 pub struct Account {
-    pub prefix: Prefix,
+    pub index: RefCell<Index>,
     pub commands: Cell<u64>,
     pub rejected: Cell<u64>,
+    pub evicted: Cell<u64>,
+    pub expired: Cell<u64>,
+    /// Test data that went to make room for production.
+    pub dropped: Cell<u64>,
+    /// Keys that have come or gone.
+    pub changes: Cell<u64>,
+    /// The memory of the scripts that it has loaded.
+    pub scripts: Cell<u64>,
+    pub measured: Cell<Measured>,
+    /// The length of the namespace's prefix.
+    prefix: usize,
     limits: Cell<Limits>,
     bucket: Cell<Bucket>,
-    pub(super) counts: RefCell<Counts>,
-    pub(super) trust: Cell<Trust>,
-    pub(super) census: RefCell<Option<Box<Census>>>,
-    /// Kept where there is a quota, and for the shadow as a whole.
+    /// Kept where there is a quota, and for test data.
     pub(super) gauge: RefCell<Option<Box<Gauge>>>,
-    /// The gauge has missed writes, so a survey is due.
-    pub(super) unmeasured: Cell<bool>,
-    /// Memory by the last survey, and by the running one so far if it covers this account.
-    pub(super) surveyed: Cell<u64>,
-    pub(super) tally: Cell<Option<u64>>,
+    /// The number of some of its keys and their memory, from the last survey or sample.
+    pub(super) estimate: Cell<(u64, u64)>,
 }
 
 impl Account {
-    pub(super) fn new(prefix: Prefix) -> Self {
+    pub fn new(prefix: usize) -> Self {
         Self { prefix, ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn limits(&self) -> Limits {
         self.limits.get()
     }
 
-    pub(super) fn set_limits(&self, limits: Limits, always_gauged: bool) {
+    /// The policy that applies: never `Server`.
+    pub fn policy(&self) -> Policy {
+        Some(self.limits().policy).filter(|&own| own != Policy::Server).unwrap_or_else(server_policy)
+    }
+
+    pub fn set_limits(&self, limits: Limits, always_gauged: bool) {
         let old = self.limits.replace(limits);
         let mut bucket = self.bucket.get();
         bucket.set_rate(limits.maxrate);
@@ -88,6 +86,7 @@ impl Account {
         let mut gauge = self.gauge.borrow_mut();
         if limits.maxmemory == 0 && !always_gauged {
             *gauge = None;
+            self.measured.set(Measured::Yes);
         } else if gauge.is_none() || old.maxmemory != limits.maxmemory {
             gauge.get_or_insert_default().rescale(limits.maxmemory);
             drop(gauge);
@@ -95,24 +94,49 @@ impl Account {
         }
     }
 
+    /// Its keys may have changed unseen.
+    pub fn remeasure(&self) {
+        let is_empty = self.keys() == 0 && self.coverage() == Coverage::Whole;
+        if self.gauge.borrow().is_some() && !is_empty {
+            self.measured.set(Measured::No);
+        }
+    }
+
     #[inline(always)]
     pub fn keys(&self) -> u64 {
-        self.counts.borrow().total()
+        self.index.borrow().keys()
     }
 
-    /// The number of keys in each database that has any, if it is known to be right.
-    pub fn exact_counts(&self) -> Option<Vec<(i32, u64)>> {
-        ledger::check_for_drift();
-        (self.trust.get() == Trust::Exact).then(|| self.counts.borrow().sorted())
+    pub fn coverage(&self) -> Coverage {
+        self.index.borrow().coverage()
     }
 
-    /// An estimate: current from a sixteenth of the quota up, and otherwise as old as the last survey.
+    fn estimated(&self) -> u64 {
+        let (keys, bytes) = self.estimate.get();
+        (u128::from(bytes) * u128::from(self.keys()) / u128::from(keys.max(1))) as u64
+    }
+
+    /// An estimate: current from a sixteenth of the quota up, and otherwise by the last survey.
     pub fn memory(&self) -> u64 {
-        match &*self.gauge.borrow() {
-            _ if self.keys() == 0 => 0,
-            Some(gauge) if gauge.is_fine() || self.surveyed.get() == 0 => gauge.total(),
-            _ => self.surveyed.get(),
+        let is_gauged = |gauge: &Gauge| gauge.is_fine() || self.estimate.get().0 == 0;
+        match self.gauge.borrow().as_deref() {
+            Some(gauge) if is_gauged(gauge) => self.held(),
+            _ => self.estimated() + self.scripts.get(),
         }
+    }
+
+    /// The memory that counts against the quota, but for writes that wait to be measured.
+    pub fn held(&self) -> u64 {
+        let gauged = self.gauge.borrow().as_ref().map_or(0, |gauge| gauge.total());
+        let least = if self.measured.get() == Measured::Yes { 0 } else { self.estimated() };
+        gauged.max(least) + self.scripts.get()
+    }
+
+    /// A bound on that once they are measured. `None` while there is none, or they are too many.
+    #[inline(always)]
+    pub fn held_at_most(&self) -> Option<u64> {
+        let gauged = self.gauge.borrow().as_ref().map_or(Some(0), |gauge| gauge.at_most())?;
+        (self.measured.get() == Measured::Yes).then(|| gauged.saturating_add(self.scripts.get()))
     }
 
     /// Counts a command, unless it is over the rate.
@@ -134,110 +158,102 @@ impl Account {
         Err(error)
     }
 
+    /// What stands in the way of a write, if it holds that much memory.
     #[inline(always)]
-    pub fn admit(&self, need: Need) -> Result<()> {
-        let maxkeys = self.limits.get().maxkeys;
-        if maxkeys > 0 && need.new_keys > 0 && self.keys() + need.new_keys > maxkeys {
-            return self.reject(OVER_KEYS);
+    pub fn shortage(&self, need: Need, held: u64, moment: Moment) -> Option<Shortage> {
+        let Limits { maxmemory, maxkeys, .. } = self.limits.get();
+        if maxkeys > 0
+            && need.new_keys > 0
+            && moment != Moment::LetIn
+            && self.keys() + need.new_keys > maxkeys
+        {
+            return Some(Shortage::Keys);
         }
-        if need.grows && !self.has_room(need.bytes) { self.reject(OVER_MEMORY) } else { Ok(()) }
-    }
-
-    /// The last write to be let in may overshoot the quota, by this much at most.
-    fn ceiling(&self) -> u64 {
-        let quota = self.limits.get().maxmemory;
-        quota + quota / 16
-    }
-
-    #[inline(always)]
-    pub fn has_room(&self, bytes: u64) -> bool {
-        let quota = self.limits.get().maxmemory;
-        quota == 0 || (self.gauged() < quota && self.gauged() + bytes <= self.ceiling())
-    }
-
-    #[inline]
-    fn gauged(&self) -> u64 {
-        self.gauge.borrow().as_ref().map_or(0, |gauge| gauge.total())
+        (!need.fits(held, maxmemory, moment)).then_some(Shortage::Memory)
     }
 
     /// Whether it makes no difference to the verdict if all of this is new, or replaces what is there.
     #[inline(always)]
     pub fn is_far_from_limits(&self, bytes: u64, keys: u64) -> bool {
         let Limits { maxmemory, maxkeys, .. } = self.limits.get();
-        // Below a sixteenth of the quota, the size of a write never decides.
-        (maxkeys == 0 || self.keys() + keys <= maxkeys) && (maxmemory == 0 || bytes <= maxmemory / 16)
+        (maxkeys == 0 || self.keys() + keys <= maxkeys)
+            && (maxmemory == 0
+                || self.held_at_most().is_some_and(|held| held.saturating_add(bytes) < maxmemory))
     }
 
-    /// Whether it is further over a limit than single writes can bring it.
+    /// Whether it holds more than single writes can bring it to.
     pub fn is_far_over(&self) -> bool {
         let Limits { maxmemory, maxkeys, .. } = self.limits.get();
-        (maxkeys > 0 && self.keys() > maxkeys) || (maxmemory > 0 && self.gauged() > self.ceiling())
+        (maxkeys > 0 && self.keys() > maxkeys) || (maxmemory > 0 && self.held() > maxmemory + maxmemory / 16)
     }
 
     /// Takes the key with its bytes. `before` tells what the key held, and must cause no keyspace event.
+    /// False if nobody keeps track of the account's memory.
     #[inline(always)]
-    pub fn touch(&self, db: i32, key: (Arg, &[u8]), touch: Touch, before: impl FnOnce() -> Option<KeyState>) {
-        if let Some(gauge) = &mut *self.gauge.borrow_mut() {
-            gauge.touch(db, key, touch, before);
-        }
+    pub fn touch(
+        &self,
+        db: i32,
+        key: (Arg, &[u8]),
+        touch: Touch,
+        before: impl FnOnce() -> Option<KeyState>,
+    ) -> bool {
+        self.gauge.borrow_mut().as_mut().map(|gauge| gauge.touch(db, key, touch, before)).is_some()
     }
 
-    /// Measures the keys written so far, if adding `bytes` might otherwise pass the quota unseen.
-    /// In a cluster, not from within a command: the server then finds keys of that slot alone.
-    #[inline(always)]
-    pub fn settle_before(&self, bytes: u64) {
-        let quota = self.limits.get().maxmemory;
-        let ceiling = if quota == 0 { u64::MAX } else { quota.saturating_sub(bytes) };
-        if self.gauge.borrow().as_ref().is_some_and(|gauge| gauge.must_settle(ceiling)) {
-            self.settle();
-        }
-    }
-
-    pub fn settle(&self) {
-        let Some(dirty) = self.gauge.borrow_mut().as_mut().map(|gauge| gauge.take_dirty()) else { return };
-        for (id, key) in dirty {
-            // A queue's key is mostly gone by now, which a look tells in a tenth of the time.
-            let size = Ctx::on_database(id.0)
-                .and_then(|ctx| ctx.peek(key.arg()).map_or(Some(0), |_| survey::measure(ctx, key.arg())));
-            if let (Some(size), Some(gauge)) = (size, &mut *self.gauge.borrow_mut()) {
-                gauge.record(id, size);
+    /// Measures the keys written so far. Within a command, a cluster node finds the keys of that
+    /// command's slot alone, so a missing one is then left for later.
+    pub fn measure_written(&self, sees_all_keys: bool) {
+        let Some(written) = self.gauge.borrow_mut().as_mut().map(|gauge| gauge.take_written()) else {
+            return;
+        };
+        for (id, key) in written {
+            match Ctx::on_database(id.0).and_then(|ctx| ctx.peek(key.arg())) {
+                Some(state) => _ = self.weigh(id.0, key.arg(), state),
+                None if sees_all_keys => self.with_gauge(|gauge| gauge.forget(id)),
+                None => self.with_gauge(|gauge| gauge.put_back(id, key)),
             }
         }
     }
 
-    /// A key of this account came or went.
+    /// Measures a key for the gauge. `None` if this cluster node may not look at it.
+    pub fn weigh(&self, db: i32, key: Arg, state: KeyState) -> Option<u64> {
+        let known = self.gauge.borrow().as_ref().and_then(|gauge| gauge.last_size(gauge.id(db, key.bytes())));
+        let size = Size::of(Ctx::on_database(db)?, key, state, self.prefix, known)?;
+        self.with_gauge(|gauge| gauge.record(gauge.id(db, key.bytes()), size));
+        Some(size.bytes)
+    }
+
     #[inline]
-    pub(super) fn count(&self, db: i32, key: &[u8], exists: bool) {
-        self.counts.borrow_mut().add(db, if exists { 1 } else { -1 });
-        if let Some(census) = &mut *self.census.borrow_mut() {
-            census.note(db, key, exists);
-        }
-        if let (false, Some(gauge)) = (exists, &mut *self.gauge.borrow_mut()) {
-            gauge.record(gauge.id(db, key), 0);
+    pub(super) fn with_gauge(&self, change: impl FnOnce(&mut Gauge)) {
+        self.gauge.borrow_mut().as_deref_mut().map(change);
+    }
+
+    /// Takes a stored name. False if the index had it already.
+    #[inline]
+    pub fn add_key(&self, db: i32, key: &[u8]) -> bool {
+        self.changes.update(|changes| changes + 1);
+        self.index.borrow_mut().add(db, &key[self.prefix..])
+    }
+
+    #[inline]
+    pub fn remove_key(&self, db: i32, key: &[u8]) {
+        self.changes.update(|changes| changes + 1);
+        self.index.borrow_mut().remove(db, &key[self.prefix..]);
+        self.with_gauge(|gauge| {
+            gauge.forget(gauge.id(db, key));
             if self.keys() == 0 {
                 gauge.rescale(self.limits.get().maxmemory);
             }
-        }
+        });
     }
 
-    pub(super) fn renumber(&self, new_number: impl Fn(i32) -> Option<i32>) {
-        self.counts.borrow_mut().renumber(&new_number);
-        if let Some(gauge) = &mut *self.gauge.borrow_mut() {
+    /// Gives the gauge's databases new numbers, or with `None` empties them.
+    pub fn renumber_gauge(&self, new_number: impl Fn(i32) -> Option<i32>) {
+        self.with_gauge(|gauge| {
             gauge.renumber(&new_number);
             if gauge.total() == 0 {
                 gauge.rescale(self.limits.get().maxmemory);
             }
-        }
-    }
-
-    pub(super) fn remeasure(&self) {
-        if self.gauge.borrow().is_some() {
-            self.unmeasured.set(true);
-            survey::hurry();
-        }
-    }
-
-    pub(super) fn awaits_survey(&self) -> bool {
-        self.trust.get() != Trust::Exact || self.unmeasured.get()
+        });
     }
 }

@@ -11,6 +11,7 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
+use super::measure::Size;
 use super::touch::{Change, Touch};
 use crate::host::{Arg, KeyState, Str};
 
@@ -25,7 +26,7 @@ const MOST_DIRTY: usize = 128;
 pub type KeyId = (i32, u64);
 
 struct Sampled {
-    size: u64,
+    size: Size,
     weight: u64,
     /// Of the last write that had it measured.
     likeness: Option<(u64, u64)>,
@@ -62,11 +63,10 @@ impl Gauge {
         self.total >= self.threshold * self.sample_size() / 16
     }
 
-    /// Whether the keys that wait have to be measured before `ceiling` can be ruled out.
-    #[inline]
-    pub fn must_settle(&self, ceiling: u64) -> bool {
-        !self.dirty.is_empty()
-            && (self.dirty.len() >= MOST_DIRTY || self.total.saturating_add(self.unsettled) >= ceiling)
+    /// A bound on the total once the keys that wait are measured; `None` if it is time for that.
+    #[inline(always)]
+    pub fn at_most(&self) -> Option<u64> {
+        (self.dirty.len() < MOST_DIRTY).then(|| self.total.saturating_add(self.unsettled))
     }
 
     #[inline]
@@ -87,11 +87,17 @@ impl Gauge {
         let mut leap = 0;
         if let Some(sampled) = self.sample.get_mut(&id) {
             let likeness = touch.likeness(before);
-            if std::mem::replace(&mut sampled.likeness, likeness) == likeness && likeness.is_some() {
+            sampled.size.written = sampled.size.written.saturating_add(touch.payload);
+            // What looks like an overwrite may put large elements in the place of small ones.
+            let is_trusted = touch.change == Change::Replaces || sampled.size.written <= sampled.weight / 8;
+            if std::mem::replace(&mut sampled.likeness, likeness) == likeness
+                && likeness.is_some()
+                && is_trusted
+            {
                 return;
             }
             // One element can make a table double, or a packed list give way to a table.
-            leap = if touch.builds_on_key() { (3 * sampled.size).min(64 * self.threshold) } else { 0 };
+            leap = if touch.builds_on_key() { (3 * sampled.size.bytes).min(64 * self.threshold) } else { 0 };
         } else if !touch.could_pass(bar(self.threshold, id), name_len, &mut self.random, before) {
             return;
         }
@@ -108,21 +114,32 @@ impl Gauge {
         self.unsettled = self.unsettled.saturating_add(added);
     }
 
-    pub fn take_dirty(&mut self) -> HashMap<KeyId, Str> {
+    pub fn take_written(&mut self) -> HashMap<KeyId, Str> {
         self.unsettled = 0;
         std::mem::take(&mut self.dirty)
     }
 
-    /// Takes a key's size; 0 if it is gone.
-    pub fn record(&mut self, id: KeyId, size: u64) {
-        let old = if size > bar(self.threshold, id) {
-            let weight = size.max(self.threshold);
-            self.total += weight;
-            let likeness = self.sample.get(&id).and_then(|old| old.likeness);
-            self.sample.insert(id, Sampled { size, weight, likeness, survey: self.survey })
-        } else {
-            self.sample.remove(&id)
-        };
+    pub fn put_back(&mut self, id: KeyId, key: Str) {
+        self.dirty.insert(id, key);
+    }
+
+    pub fn last_size(&self, id: KeyId) -> Option<Size> {
+        self.sample.get(&id).map(|key| key.size)
+    }
+
+    #[inline]
+    pub fn forget(&mut self, id: KeyId) {
+        self.total -= self.sample.remove(&id).map_or(0, |old| old.weight);
+    }
+
+    pub fn record(&mut self, id: KeyId, size: Size) {
+        if size.bytes <= bar(self.threshold, id) {
+            return self.forget(id);
+        }
+        let weight = size.bytes.max(self.threshold);
+        self.total += weight;
+        let likeness = self.sample.get(&id).and_then(|old| old.likeness);
+        let old = self.sample.insert(id, Sampled { size, weight, likeness, survey: self.survey });
         self.total -= old.map_or(0, |old| old.weight);
         if self.sample.len() as u64 > 2 * self.sample_size() {
             self.rescale(self.quota);
@@ -141,19 +158,19 @@ impl Gauge {
         self.threshold = threshold;
         self.retain(|id, key| {
             key.weight = key.weight.max(threshold);
-            key.size > bar(threshold, id)
+            key.size.bytes > bar(threshold, id)
         });
     }
 
-    pub fn begin_survey(&mut self) {
-        self.survey = self.survey.wrapping_add(1);
+    pub fn begin_survey(&mut self) -> u32 {
+        self.survey += 1;
         self.rescale(self.quota);
+        self.survey
     }
 
     /// Drops the keys that went without an event.
-    pub fn end_survey(&mut self) {
-        let survey = self.survey;
-        self.retain(|_, key| key.survey == survey);
+    pub fn end_survey(&mut self, survey: u32) {
+        self.retain(|_, key| key.survey >= survey);
     }
 
     pub fn renumber(&mut self, new_number: impl Fn(i32) -> Option<i32>) {
@@ -183,12 +200,12 @@ mod tests {
         let mut sample = Gauge { quota: 1, ..Gauge::default() };
         for _ in 0..3 {
             let sizes: Vec<u64> = ids.iter().map(|_| 50 + (1 << random.u32(..14))).collect();
-            ids.iter().zip(&sizes).for_each(|(&id, &size)| sample.record(id, size));
+            ids.iter().zip(&sizes).for_each(|(&id, &bytes)| sample.record(id, Size::exactly(bytes)));
             let error = sample.total() as f64 / sizes.iter().sum::<u64>() as f64 - 1.0;
             assert!(error.abs() < 0.05, "{error}");
             assert!(sample.sample.len() as u64 <= 2 * SAMPLE);
         }
-        ids.iter().for_each(|&id| sample.record(id, 0));
+        ids.iter().for_each(|&id| sample.forget(id));
         assert_eq!(sample.total(), 0);
     }
 }

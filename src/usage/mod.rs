@@ -1,24 +1,22 @@
-//! What each registered tenant and the shadow hold and do, and the limits on it.
+//! What each namespace holds and does, and the limits on it.
 //!
-//! Keys are counted exactly, from keyspace events. Memory is estimated from a sample of fixed
-//! size. A slow background survey checks both. No name of a key is kept for long.
+//! Keys are counted by the namespace's index. Memory is estimated from a sample of fixed size.
 
 mod account;
-mod counts;
-#[allow(dead_code, unused_imports)]
+#[allow(dead_code)]
 pub mod cpu;
 pub mod expiry;
 mod gauge;
-mod ledger;
 mod limits;
+mod measure;
+mod need;
 mod rate;
-mod survey;
+mod tally;
 mod touch;
 
-pub use account::{Account, Need};
-pub use ledger::{
-    Books, books, close, for_each_owner, on_server_event, open, shadow_total, shadow_total_if_counted,
-};
-pub use limits::Limits;
-pub use survey::{measure, measure_namespace, surveyed};
+pub use account::{Account, Measured, read_server_policy, server_policy};
+pub use limits::{Limits, Policy};
+pub use measure::measure;
+pub use need::{Moment, Need, Shortage};
+pub use tally::Tally;
 pub use touch::{Change, Touch};

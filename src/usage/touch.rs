@@ -6,8 +6,8 @@
 use crate::host::{KeyState, KeyType};
 use crate::rewrite::Footprint;
 
-/// What the server adds to any key, and to an element in a table and in a packed list.
-const KEY_OVERHEAD: u64 = 64;
+/// What any key takes with its TTL, and an element in a table and in a packed list.
+const KEY_OVERHEAD: u64 = 120;
 const ELEMENT_OVERHEAD: u64 = 48;
 const PACKED_OVERHEAD: u64 = 6;
 
@@ -38,6 +38,11 @@ impl Touch {
     pub const UNKNOWN: Self =
         Self { change: Change::Unknown, payload: 0, arguments: 0, footprint: Footprint::STRING };
 
+    /// The server's memory grew by this much while the key was written.
+    pub fn grew(bytes: u64) -> Self {
+        Self { change: Change::Several, payload: bytes, ..Self::UNKNOWN }
+    }
+
     /// This write and a later one to the same key, as one.
     pub fn and(self, later: Self) -> Self {
         let is_unknown = self.change == Change::Unknown || later.change == Change::Unknown;
@@ -55,7 +60,7 @@ impl Touch {
 
     /// A bound on what it adds to a key that exists. The allocator rounds up by a quarter at most.
     #[inline]
-    fn added(self, packed: bool) -> u64 {
+    pub fn added(self, packed: bool) -> u64 {
         let overhead =
             if packed { PACKED_OVERHEAD } else { ELEMENT_OVERHEAD * u64::from(self.footprint.has_elements) };
         self.payload + self.payload / 4 + overhead * self.arguments
@@ -63,7 +68,7 @@ impl Touch {
 
     #[inline]
     fn base(self, name_len: u64) -> u64 {
-        KEY_OVERHEAD + name_len + name_len / 4 + u64::from(self.footprint.base)
+        KEY_OVERHEAD + 2 * name_len + name_len / 4 + u64::from(self.footprint.base)
     }
 
     /// A bound on what it adds to any key.

@@ -5,33 +5,23 @@ use std::rc::Rc;
 use super::server;
 use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, State, Value};
-use crate::keyspace::{self, Databases, Removal};
+use crate::keyspace::Databases;
 use crate::rewrite::{Answer, is_word};
 use crate::shadow;
-use crate::spaces::Space;
+use crate::spaces::{self, Space, flush, listing};
 use crate::tasks::{Work, reply_when_done};
-use crate::usage::{self, Need};
+use crate::usage::Need;
 
 pub fn list(ctx: Ctx, answer: Answer, space: Rc<Space>, args: &[Arg]) -> Result<()> {
     if answer == Answer::Scan {
-        return keyspace::scan_page(ctx, &space.prefix, args);
+        return spaces::scan_page(ctx, &space, args);
     }
     let (db, pattern) = (ctx.database(), args.get(1).map(|pattern| pattern.bytes().to_vec()));
-    let counts = space.own_account().and_then(|account| account.exact_counts());
-    let known =
-        counts.map(|counts| counts.iter().find(|&&(own, _)| own == db).map_or(0, |&(_, count)| count));
     reply_when_done(ctx, Work::Reading, async move {
-        match (answer, known) {
-            (Answer::DbSize, Some(count)) => Ok(count.into()),
-            (Answer::DbSize, None) => Ok(keyspace::count(&space.prefix, Databases::One(db))
-                .await?
-                .first()
-                .map_or(0, |&(_, count)| count)
-                .into()),
-            (Answer::RandomKey, Some(0)) => Ok(Value::Nil),
-            (Answer::RandomKey, _) => keyspace::random_key(&space.prefix, db).await,
-            (_, Some(0)) => Ok(Value::Array(Vec::new())),
-            _ => keyspace::keys(&space.prefix, db, &pattern.unwrap_or_default()).await,
+        match answer {
+            Answer::DbSize => listing::count(&space, db).await.map(Value::from),
+            Answer::RandomKey => listing::random_key(&space, db).await,
+            _ => listing::keys(&space, db, &pattern.unwrap_or_default()).await,
         }
     })
 }
@@ -45,12 +35,8 @@ pub fn flush(ctx: Ctx, scope: Databases, space: Rc<Space>, args: &[Arg]) -> Resu
     if space.shadow {
         shadow::admit(Need::default(), 0)?;
     }
-    reply_when_done(ctx, Work::Writing, async move {
-        Removal { kind: "flush", prefix: &space.prefix, scope, spare_foreign: space.shadow, dry_run: false }
-            .run()
-            .await
-            .map(|_| Value::ok())
-    })
+    let flushing = flush::start(&space, scope, "flush")?;
+    reply_when_done(ctx, Work::Reading, async { flushing.done().await.map(|_| Value::ok()) })
 }
 
 pub fn usage(ctx: Ctx, space: Rc<Space>) -> Result<()> {
@@ -58,21 +44,18 @@ pub fn usage(ctx: Ctx, space: Rc<Space>) -> Result<()> {
         return Err(Error::fixed("ERR a cluster's replica cannot measure keys; ask its primary"));
     }
     reply_when_done(ctx, Work::Reading, async move {
-        let account = space.own_account().map(|account| &**account);
-        let (found, memory) = usage::measure_namespace(&space.prefix, account).await?;
-        let keys = account
-            .and_then(usage::Account::exact_counts)
-            .map_or(found, |counts| counts.iter().map(|&(_, count)| count).sum());
-        let (commands, rejected) =
-            account.map_or((0, 0), |account| (account.commands.get(), account.rejected.get()));
+        let (keys, memory) = spaces::measure_now(&space).await?;
+        let account = &space.account;
         let figures = [
             ("keys", keys),
             ("memory", memory),
             ("clients", server::client_count(&space)),
-            ("commands", commands),
-            ("rejected", rejected),
+            ("commands", account.commands.get()),
+            ("rejected", account.rejected.get()),
+            ("evicted", account.evicted.get()),
+            ("expired", account.expired.get()),
         ];
-        let limits = account.map(usage::Account::limits).unwrap_or_default().fields();
+        let limits = account.limits().fields();
         Ok(Value::Map(
             figures.into_iter().chain(limits).map(|(name, figure)| (name, figure.into())).collect(),
         ))

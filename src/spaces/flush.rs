@@ -1,0 +1,282 @@
+//! Removing all keys of a namespace at one moment: `FLUSHDB`, `PURGE` and the deletion of a tenant.
+//!
+//! A flush takes the names away from the index at once, and removes their keys in slices. Until it is
+//! done, a key that the index does not name is doomed, and a command that mentions one removes it first.
+
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+
+use serde::{Deserialize, Serialize};
+
+use super::foreign::is_foreign;
+use super::ledger;
+use super::space::Space;
+use super::table::{self, route};
+use crate::error::{Error, Result};
+use crate::host::{self, Arg, Ctx, Event, Global, KeyState, State, Str};
+use crate::keyspace::{self, Coverage, Databases, Drain, scan_step};
+use crate::namespace::Stored;
+use crate::tasks::{self, Job};
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Removed {
+    pub deleted: u64,
+    pub skipped: u64,
+}
+
+impl std::iter::Sum for Removed {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |a, b| Self {
+            deleted: a.deleted + b.deleted,
+            skipped: a.skipped + b.skipped,
+        })
+    }
+}
+
+/// What is left of the flushes of one namespace in one database. Further ones join it.
+struct Flush {
+    space: Rc<Space>,
+    db: Cell<i32>,
+    names: RefCell<Vec<Drain>>,
+    /// The cursor of a scan, where the index did not name every key.
+    scan: Cell<Option<u64>>,
+    removed: Cell<Removed>,
+    outcome: RefCell<Option<Result<()>>>,
+    job: RefCell<Option<Job>>,
+}
+
+type Keys = RefCell<Vec<Str>>;
+
+#[derive(Default)]
+struct Flushes {
+    pending: RefCell<Vec<Rc<Flush>>>,
+    is_driven: Cell<bool>,
+    awaited: RefCell<Vec<Weak<Keys>>>,
+}
+
+static FLUSHES: Global<Flushes> = Global::new();
+
+#[inline(always)]
+pub fn is_pending() -> bool {
+    !FLUSHES.get().pending.borrow().is_empty()
+}
+
+/// The stored keys of one connection's commands that will run without passing the filter again, and
+/// those that it watches. A flush removes them at its first moment.
+#[derive(Default)]
+pub struct Awaited(std::cell::OnceCell<Rc<Keys>>);
+
+impl Awaited {
+    pub fn add(&self, key: Arg) {
+        let register = || {
+            let (keys, mut all) = (Rc::default(), FLUSHES.get().awaited.borrow_mut());
+            if all.len() == all.capacity() {
+                all.retain(|keys| keys.strong_count() > 0);
+            }
+            all.push(Rc::downgrade(&keys));
+            keys
+        };
+        self.0.get_or_init(register).borrow_mut().push(key.hold());
+    }
+
+    #[inline]
+    pub fn clear(&self) {
+        self.0.get().inspect(|keys| keys.borrow_mut().clear());
+    }
+}
+
+impl Flush {
+    /// Whether it has yet to get to this key of its namespace, if there is one.
+    fn awaits(&self, key: &[u8]) -> bool {
+        !self.space.account.index.borrow().contains(self.db.get(), self.space.logical(key))
+    }
+
+    fn remove(&self, key: Arg) {
+        let (db, mut removed) = (self.db.get(), self.removed.get());
+        let Some(ctx) = Ctx::on_database(db).filter(|_| self.awaits(key.bytes())) else { return };
+        if self.space.shadow && ctx.peek(key).is_some_and(|state| is_foreign(db, key.bytes(), state)) {
+            removed.skipped += u64::from(self.space.account.add_key(db, key.bytes()));
+        } else if ctx.unlink(key) {
+            removed.deleted += 1;
+            ledger::went(db, key.bytes());
+        } else {
+            ctx.expire_if_due(key);
+        }
+        self.removed.set(removed);
+    }
+
+    /// Removes a few keys. False if there are no more.
+    fn step(&self) -> Result<bool> {
+        let (mut keys, mut buffer, prefix) = (Vec::new(), Vec::new(), &self.space.prefix);
+        let mut scanned = 0;
+        let drain = self.names.borrow_mut().pop();
+        if let Some(mut drain) = drain {
+            if drain.take_some(|name| keys.push(self.space.stored(name, &mut buffer))) {
+                self.names.borrow_mut().push(drain);
+            }
+        } else if let Some(cursor) = self.scan.take() {
+            scanned = 256;
+            if let Some((next, batch)) = scan_step(self.db.get(), cursor, &prefix.pattern(b"*"), scanned)? {
+                self.scan.set((next != 0).then_some(next));
+                keys.extend(batch.names().filter(|key| table::holds(&self.space, Stored(key))).map(Str::new));
+            }
+        } else {
+            return Ok(false);
+        }
+        keys.iter().for_each(|key| self.remove(key.arg()));
+        if let Some(job) = &*self.job.borrow() {
+            job.progress.advance(scanned.max(keys.len() as u64), keys.len() as u64);
+        }
+        Ok(true)
+    }
+
+    fn end(self: &Rc<Self>, outcome: Result<()>) {
+        FLUSHES.get().pending.borrow_mut().retain(|other| !Rc::ptr_eq(other, self));
+        self.space.account.index.borrow_mut().unpin(self.db.get());
+        if outcome.is_err() {
+            ledger::cover(&self.space, Coverage::Partial);
+            self.space.account.remeasure();
+        }
+        self.job.take();
+        self.outcome.replace(Some(outcome));
+    }
+
+    /// One step, as soon as writes are allowed.
+    async fn advance(self: &Rc<Self>) {
+        tasks::breathe().await;
+        let allowed = tasks::until_writable().await;
+        if self.outcome.borrow().is_none() {
+            match allowed.and_then(|()| self.step()) {
+                Ok(true) => {}
+                outcome => self.end(outcome.map(drop)),
+            }
+        }
+    }
+}
+
+/// The flushes that have yet to get to this key, in any database.
+fn awaiting(key: &[u8]) -> Vec<Rc<Flush>> {
+    let route = route(Stored(key));
+    let awaits =
+        |flush: &&Rc<Flush>| route.spaces().any(|space| space.id == flush.space.id) && flush.awaits(key);
+    FLUSHES.get().pending.borrow().iter().filter(awaits).cloned().collect()
+}
+
+/// Whether a key that exists has been flushed, and is only waiting for its turn.
+#[inline]
+pub(super) fn is_doomed(db: i32, key: &[u8], state: KeyState) -> bool {
+    is_pending()
+        && awaiting(key)
+            .iter()
+            .any(|flush| flush.db.get() == db && !(flush.space.shadow && is_foreign(db, key, state)))
+}
+
+/// A command is about to run with this argument. If that is the name of a doomed key, it goes now.
+/// Removing one early never does harm, so neither its role nor its database matters.
+pub fn touch(argument: Arg) {
+    let flushes = awaiting(argument.bytes());
+    if !flushes.is_empty() && !host::is_paused() && !Ctx::background().state().contains(State::READ_ONLY) {
+        flushes.iter().for_each(|flush| flush.remove(argument));
+        host::memory::propagate();
+    }
+}
+
+fn begin(space: &Rc<Space>, db: i32, kind: &'static str) -> Rc<Flush> {
+    let pending = &FLUSHES.get().pending;
+    let running =
+        pending.borrow().iter().find(|flush| flush.space.id == space.id && flush.db.get() == db).cloned();
+    let flush = running.unwrap_or_else(|| {
+        let flush = Rc::new(Flush {
+            space: space.clone(),
+            db: Cell::new(db),
+            names: RefCell::default(),
+            scan: Cell::new(None),
+            removed: Cell::default(),
+            outcome: RefCell::default(),
+            job: RefCell::new(Some(Job::start(kind, &space.prefix.pattern(b"*")))),
+        });
+        pending.borrow_mut().push(flush.clone());
+        flush
+    });
+    let names = space.account.index.borrow_mut().take(db);
+    let size = || Ctx::on_database(db).map_or(0, Ctx::database_size);
+    let more = names.as_ref().map_or_else(size, |names| names.len());
+    flush.job.borrow().as_ref().inspect(|job| job.progress.total.update(|total| total + more));
+    match names {
+        Some(names) => flush.names.borrow_mut().push(names.into()),
+        None => flush.scan.set(Some(0)),
+    }
+    space.account.renumber_gauge(|other| (other != db).then_some(other));
+    space.upkeep.search.take();
+    flush
+}
+
+/// A flush that has taken effect. It goes on to its end whether or not anyone waits.
+pub struct Flushing(Vec<Rc<Flush>>);
+
+/// `kind` names the job in `NS.JOBS`. Not while the server is paused.
+pub fn start(space: &Rc<Space>, scope: Databases, kind: &'static str) -> Result<Flushing> {
+    if Ctx::background().state().contains(State::READ_ONLY) {
+        return Err(Error::READ_ONLY);
+    }
+    let databases = match scope {
+        Databases::One(db) => ledger::check_size(db).then_some(db).into_iter().collect(),
+        Databases::All => {
+            ledger::check_sizes();
+            keyspace::databases().into_iter().map(|(db, _)| db).collect::<Vec<_>>()
+        }
+    };
+    let flushing = Flushing(databases.into_iter().map(|db| begin(space, db, kind)).collect());
+    let awaited: Vec<Rc<Keys>> = FLUSHES.get().awaited.borrow().iter().filter_map(Weak::upgrade).collect();
+    for keys in awaited {
+        for key in keys.borrow().iter() {
+            awaiting(key.bytes()).iter().for_each(|flush| flush.remove(key.arg()));
+        }
+    }
+    Ok(flushing)
+}
+
+impl Flushing {
+    /// Waits until the keys are gone from the server's memory, and so from its replicas and its AOF.
+    pub async fn done(self) -> Result<Removed> {
+        for flush in &self.0 {
+            while flush.outcome.borrow().is_none() {
+                flush.advance().await;
+            }
+        }
+        self.0.iter().try_for_each(|flush| flush.outcome.borrow().clone().unwrap_or(Ok(())))?;
+        Ok(self.0.iter().map(|flush| flush.removed.get()).sum())
+    }
+}
+
+/// Flushes every database, once writes are allowed.
+pub async fn remove_all(space: &Rc<Space>, kind: &'static str) -> Result<Removed> {
+    tasks::until_writable().await?;
+    start(space, Databases::All, kind)?.done().await
+}
+
+/// Before the ledger renumbers the indexes.
+pub(super) fn on_server_event(event: &Event) {
+    let flushes = FLUSHES.get();
+    if !is_pending() {
+        return;
+    }
+    if let Some(new_number) = ledger::renumbering(event) {
+        let pending = flushes.pending.borrow().clone();
+        for flush in pending {
+            match new_number(flush.db.get()) {
+                Some(db) => flush.db.set(db),
+                None => flush.end(Ok(())),
+            }
+        }
+    }
+    if matches!(event, Event::BeforeSleep) && !flushes.is_driven.replace(true) {
+        tasks::spawn(async {
+            let next = || fastrand::choice(flushes.pending.borrow().iter()).cloned();
+            while let Some(flush) = next() {
+                flush.advance().await;
+            }
+            flushes.is_driven.set(false);
+        });
+    }
+}

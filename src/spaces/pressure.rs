@@ -1,0 +1,260 @@
+//! Frees memory before the server must, so that its eviction and its `OOM` reach nobody else.
+//!
+//! In this order: replies that a load test does not read, test data, the indexes, and keys of the
+//! largest tenant whose policy allows it.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
+
+use super::eviction::{self, Cause};
+use super::space::Space;
+use super::table::{self, shadow_roots};
+use super::{ledger, survey};
+use crate::host::{self, Ctx, Event, Global, State, memory};
+use crate::keyspace::{self, Coverage};
+use crate::settings;
+use crate::usage::{self, Policy};
+
+/// How long it holds up one command: while the server has room still, and for tenants when it has none.
+const SLICE: Duration = Duration::from_micros(500);
+const LONGEST_STALL: Duration = Duration::from_millis(50);
+
+/// The longest wait for the thread that frees large values.
+const FREEING: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+struct Pressure {
+    /// `maxmemory`; 0 where the server does not hold itself to it.
+    limit: Cell<u64>,
+    is_configured: Cell<bool>,
+    /// Below this `used_memory` there is nothing to do.
+    calm_below: Cell<u64>,
+    /// Nothing could be freed, so it waits for the next tick or the next test data.
+    has_given_up: Cell<bool>,
+    /// Keys are evicted even without the indexes, so those are not to blame.
+    evicts_anyway: Cell<bool>,
+    shadow_clients: RefCell<HashSet<u64>>,
+    last_shadow_client: Cell<u64>,
+    /// The tenant that gives up keys, and how many more before the choice is made again.
+    largest: RefCell<Option<(Rc<Space>, u64)>>,
+}
+
+static PRESSURE: Global<Pressure> = Global::new();
+
+#[inline]
+pub(super) fn is_watching() -> bool {
+    PRESSURE.get().limit.get() > 0 && !PRESSURE.get().has_given_up.get()
+}
+
+/// There is test data to drop again. True if it was not watching.
+#[inline]
+pub(super) fn resume() -> bool {
+    PRESSURE.get().has_given_up.get() && spares_production() && PRESSURE.get().has_given_up.take()
+}
+
+/// A connection has sent a command to the shadow.
+#[inline]
+pub fn note_shadow_client(client: u64) {
+    let pressure = PRESSURE.get();
+    if pressure.last_shadow_client.replace(client) != client {
+        pressure.shadow_clients.borrow_mut().insert(client);
+    }
+}
+
+fn spares_production() -> bool {
+    settings::get().shadow_watermark.get() > 0
+}
+
+/// Where freeing starts.
+fn line() -> u64 {
+    let limit = PRESSURE.get().limit.get();
+    limit - limit / 100
+}
+
+/// False if `client` has been closed.
+#[inline]
+pub(super) fn relieve(client: Option<u64>) -> bool {
+    !is_watching()
+        || host::used_memory().unwrap_or(0) < PRESSURE.get().calm_below.get()
+        || relieve_now(client)
+}
+
+#[inline(never)]
+fn relieve_now(client: Option<u64>) -> bool {
+    let pressure = PRESSURE.get();
+    let (used, counted) = (host::used_memory().unwrap_or(0), memory::counted());
+    // The buffers that do not count may empty at any time.
+    pressure.calm_below.set(line() + used.saturating_sub(counted).min(pressure.limit.get() / 200));
+    if counted < line() || host::is_yielding() {
+        return true;
+    }
+    if spares_production() && close_hoarders(client) {
+        return false;
+    }
+    let started = Instant::now();
+    while is_short(started) {
+        let may_remove = eviction::is_allowed();
+        let drop_test_data = || shadow_roots().iter().any(|root| eviction::evict_one(root, Cause::TestData));
+        if may_remove && spares_production() && drop_test_data() || drop_index() {
+            continue;
+        }
+        if !may_remove || started.elapsed() > LONGEST_STALL {
+            break;
+        }
+        if !evict_from_largest() {
+            let server_evicts =
+                usage::server_policy() != Policy::NoEviction && counted >= pressure.limit.get();
+            pressure.evicts_anyway.update(|anyway| anyway || server_evicts);
+            pressure.has_given_up.set(true);
+            break;
+        }
+        pressure.evicts_anyway.set(true);
+    }
+    memory::propagate();
+    true
+}
+
+/// Whether more has to go before the next command.
+fn is_short(started: Instant) -> bool {
+    let limit = PRESSURE.get().limit.get();
+    let is_full = || memory::counted() >= limit - limit / 400;
+    while memory::is_being_freed() && is_full() && started.elapsed() < FREEING {
+        std::thread::yield_now();
+    }
+    is_full() || (memory::counted() >= line() && !memory::is_being_freed() && started.elapsed() < SLICE)
+}
+
+/// Closes the shadow's connections whose unread replies matter. True if `current` is one, whose
+/// memory cannot be freed before its command has been turned away.
+fn close_hoarders(current: Option<u64>) -> bool {
+    let (pressure, mut sizes) = (PRESSURE.get(), Vec::new());
+    pressure
+        .shadow_clients
+        .borrow_mut()
+        .retain(|&id| memory::unread_replies(id).map(|bytes| sizes.push((bytes, id))).is_some());
+    sizes.sort_unstable();
+    let mut unread: u64 = sizes.iter().map(|&(bytes, _)| bytes).sum();
+    let mut is_current_closed = false;
+    while unread > pressure.limit.get() / 64
+        && let Some((bytes, id)) = sizes.pop()
+    {
+        unread -= bytes;
+        host::log_warning(&format!(
+            "closing shadow connection {id}: {bytes} bytes of its replies are unread, and memory is short"
+        ));
+        if Some(id) == current {
+            memory::cut_off(id);
+            is_current_closed = true;
+        } else if Ctx::background().call(c"CLIENT", &[b"KILL", b"ID", id.to_string().as_bytes()]).is_err() {
+            memory::cut_off(id);
+        }
+    }
+    is_current_closed
+}
+
+/// Whether a scan of the server finds its keys about as fast as an index would.
+fn is_large_part(space: &Space, one_in: u64, server_keys: u64) -> bool {
+    space.account.keys() * one_in > server_keys
+}
+
+fn server_keys() -> u64 {
+    keyspace::databases().iter().map(|&(_, size)| size).sum()
+}
+
+/// Gives up the largest index, unless all of them together are too small to matter.
+fn drop_index() -> bool {
+    let pressure = PRESSURE.get();
+    if pressure.largest.borrow().is_some() {
+        return false;
+    }
+    let (bytes, keys) = (|space: &Space| space.account.index.borrow().bytes(), server_keys());
+    let spaces = table::select(|space| {
+        bytes(space) > 0 && (!pressure.evicts_anyway.get() || is_large_part(space, 4, keys))
+    });
+    let matters = spaces.iter().map(|space| bytes(space)).sum::<u64>() > pressure.limit.get() / 256;
+    let largest = spaces.iter().max_by_key(|space| bytes(space)).filter(|_| matters);
+    largest.inspect(|space| ledger::cover(space, Coverage::Counted)).is_some()
+}
+
+fn restore_indexes() {
+    const BYTES_A_KEY: u64 = 64;
+    let (pressure, keys) = (PRESSURE.get(), server_keys());
+    let limit = pressure.limit.get();
+    let mut room = if limit == 0 { u64::MAX } else { (limit - limit / 10).saturating_sub(memory::counted()) };
+    pressure.evicts_anyway.update(|anyway| anyway && room == 0);
+    for space in table::select(|space| space.account.coverage() == Coverage::Counted) {
+        let left = room.checked_sub(1 + space.account.keys() * BYTES_A_KEY);
+        if left.is_some() || (pressure.evicts_anyway.get() && !is_large_part(&space, 8, keys)) {
+            room = left.unwrap_or(0);
+            ledger::cover(&space, Coverage::Partial);
+        }
+    }
+}
+
+/// The largest tenant that can evict, if it holds more than the keys outside all namespaces do.
+fn choose_largest() -> Option<Rc<Space>> {
+    const BUSIEST: usize = 8;
+    let mut spaces = table::select(|space| space.account.keys() > 0 && space.root.is_none());
+    spaces.sort_by_cached_key(|space| std::cmp::Reverse(space.activity() - space.upkeep.sampled.get()));
+    for space in spaces.iter().take(BUSIEST) {
+        if space.upkeep.sampled.replace(space.activity()) != space.activity() {
+            survey::sample(space, 128, Some(SLICE));
+        }
+    }
+    let sum = |figure: fn(&Rc<Space>) -> u64| spaces.iter().map(figure).sum::<u64>();
+    let outside = match server_keys() > sum(|space| space.account.keys()) {
+        true => {
+            let [data] = Ctx::background().info_numbers(c"memory", [c"used_memory_dataset"]);
+            data.saturating_sub(sum(|space| space.account.memory()))
+        }
+        false => 0,
+    };
+    spaces.retain(|space| !space.shadow && space.account.memory() > outside);
+    spaces.sort_by_cached_key(|space| std::cmp::Reverse(space.account.memory()));
+    spaces.into_iter().find(|space| eviction::could_evict(space, space.account.policy()))
+}
+
+fn evict_from_largest() -> bool {
+    let largest = &PRESSURE.get().largest;
+    let evict = |(space, turns): (Rc<Space>, u64)| {
+        let evicted = eviction::evict_one(&space, Cause::Policy(space.account.policy()));
+        largest.replace((evicted && turns > 1).then(|| (space, turns - 1)));
+        evicted
+    };
+    let choose = || choose_largest().map(|space| (space.clone(), space.account.keys() / 32));
+    largest.take().is_some_and(evict) || choose().is_some_and(evict)
+}
+
+fn read_settings() {
+    let (pressure, ctx) = (PRESSURE.get(), Ctx::background());
+    let [maxmemory] = ctx.info_numbers(c"memory", [c"maxmemory"]);
+    pressure.limit.set(if ctx.state().contains(State::MAXMEMORY) { maxmemory } else { 0 });
+    pressure.calm_below.set(0);
+    pressure.has_given_up.set(false);
+    pressure.is_configured.set(true);
+}
+
+pub(super) fn on_server_event(event: &Event) {
+    let pressure = PRESSURE.get();
+    match event {
+        Event::Configured(b"maxmemory") | Event::LoadingEnded => {
+            read_settings();
+            // After an upgrade, the indexes may be what does not fit.
+            while is_watching() && memory::counted() >= line() && drop_index() {}
+        }
+        Event::BeforeSleep if !pressure.is_configured.get() => read_settings(),
+        Event::Tick => {
+            if Ctx::background().state().contains(State::MAXMEMORY) != (pressure.limit.get() > 0) {
+                read_settings();
+            }
+            pressure.has_given_up.set(false);
+            pressure.largest.take();
+            restore_indexes();
+        }
+        Event::Disconnected(client) => _ = pressure.shadow_clients.borrow_mut().remove(client),
+        _ => {}
+    }
+}

@@ -1,0 +1,158 @@
+//! Measuring namespaces key by key: on request, in the background, and after a load.
+//!
+//! A routine survey works for one slice in a hundred, and expires the keys that it finds overdue. One for
+//! a gauge that has missed keys runs at the speed of any other job.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::census::{self, ROUTINE_REST};
+use super::ledger::LEDGER;
+use super::space::Space;
+use super::table;
+use super::walk::{Walk, steadily};
+use crate::error::Result;
+use crate::host::{Ctx, Event, Global, State};
+use crate::keyspace::{Coverage, Databases};
+use crate::tasks;
+use crate::usage::{Measured, Tally};
+
+/// Namespaces with more keys have a lane of their own, so that small ones do not wait for them.
+const LARGE: u64 = 10_000;
+
+#[derive(Default)]
+struct Surveys {
+    /// Whether each lane is busy: the urgent one, that of small namespaces, and that of large ones.
+    lanes: [Cell<bool>; 3],
+    was_replica: Cell<bool>,
+}
+
+static SURVEYS: Global<Surveys> = Global::new();
+
+struct Survey<'s> {
+    space: &'s Space,
+    walk: Walk,
+    tally: Tally,
+    activity: u64,
+    doubts: u64,
+}
+
+impl<'s> Survey<'s> {
+    fn begin(kind: &'static str, space: &'s Rc<Space>) -> Self {
+        let walk = Walk::new(kind, space, Databases::All, b"*");
+        let (activity, doubts) = (space.activity(), LEDGER.get().doubts.get());
+        Self { space, walk, tally: Tally::begin(&space.account), activity, doubts }
+    }
+
+    fn step(&mut self) -> Result<bool> {
+        self.walk.step(|db, key, state| self.tally.add(&self.space.account, db, key, state))
+    }
+
+    /// The number of keys that it has met, and their memory.
+    fn end(self) -> (u64, u64) {
+        self.space.upkeep.surveyed.set(Some((Instant::now(), self.activity)));
+        self.space.upkeep.checked.set(Some(self.doubts));
+        (self.tally.keys(), self.tally.end(&self.space.account) + self.space.account.scripts.get())
+    }
+}
+
+async fn run(kind: &'static str, space: &Rc<Space>, rest: Option<Duration>) -> Result<(u64, u64)> {
+    steadily(async || {
+        census::filled(space).await?;
+        let mut survey = Survey::begin(kind, space);
+        while survey.step()? {
+            tasks::pace(rest).await;
+        }
+        Ok(survey.end())
+    })
+    .await
+}
+
+/// The number of a namespace's keys and their memory, as they are now.
+pub async fn measure_now(space: &Rc<Space>) -> Result<(u64, u64)> {
+    run("usage", space, None).await
+}
+
+/// Waits until a namespace that is new, or has a new quota, has its figures.
+pub async fn measured(space: &Rc<Space>) {
+    if census::filled(space).await.is_ok() && space.account.measured.get() != Measured::Yes {
+        _ = run("survey", space, None).await;
+    }
+}
+
+/// Measures some of its keys at once, and all if it has no more than that.
+pub(super) fn sample(space: &Rc<Space>, keys: u64, effort: Option<Duration>) {
+    let deadline = effort.map(|effort| Instant::now() + effort);
+    census::fill_now(space, deadline);
+    let mut survey = Survey::begin("survey", space);
+    while let Ok(has_more) = survey.step() {
+        if !has_more {
+            survey.end();
+            return;
+        }
+        if survey.tally.keys() >= keys || deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            return survey.tally.end_as_sample(&space.account);
+        }
+    }
+}
+
+fn lane_of(space: &Space) -> Option<usize> {
+    let account = &space.account;
+    if account.coverage() != Coverage::Whole {
+        return None;
+    }
+    if account.measured.get() != Measured::Yes {
+        return Some(0);
+    }
+    (account.keys() > 0 && space.is_due_for_survey()).then(|| 1 + usize::from(account.keys() > LARGE))
+}
+
+fn tick() {
+    let (surveys, state) = (SURVEYS.get(), Ctx::background().state());
+    // A replica's writes have not passed the gauges.
+    if surveys.was_replica.replace(state.contains(State::REPLICA)) && !state.contains(State::REPLICA) {
+        table::select(|_| true).iter().for_each(|space| space.account.remeasure());
+    }
+    if state.contains(State::CLUSTER | State::REPLICA) {
+        return;
+    }
+    let mut due: [Vec<Rc<Space>>; 3] = Default::default();
+    for space in table::select(|space| lane_of(space).is_some_and(|lane| !surveys.lanes[lane].get())) {
+        lane_of(&space).inspect(|&lane| due[lane].push(space.clone()));
+    }
+    for (lane, spaces) in due.into_iter().enumerate().filter(|(_, spaces)| !spaces.is_empty()) {
+        surveys.lanes[lane].set(true);
+        tasks::spawn(async move {
+            let rest = (lane > 0).then_some(ROUTINE_REST);
+            for space in &spaces {
+                _ = run("survey", space, rest).await;
+                tasks::pace(rest).await;
+            }
+            // While a cluster is down, no key can be measured.
+            if spaces.iter().any(|space| space.account.measured.get() != Measured::Yes) {
+                tasks::sleep(5 * ROUTINE_REST).await;
+            }
+            surveys.lanes[lane].set(false);
+        });
+    }
+}
+
+pub(super) fn on_server_event(event: &Event) {
+    match event {
+        Event::Tick => tick(),
+        // Before the first client, so that quotas hold from its first command.
+        Event::LoadingEnded if !Ctx::background().state().intersects(State::REPLICA | State::CLUSTER) => {
+            let has_quota = |space: &Space| space.limits().maxmemory > 0 || space.limits().maxkeys > 0;
+            for space in table::select(has_quota) {
+                census::fill_now(&space, None);
+                if space.account.measured.get() != Measured::Yes
+                    && space.account.coverage() == Coverage::Whole
+                {
+                    sample(&space, u64::MAX, None);
+                }
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,46 @@
+//! What the background work remembers of each namespace.
+
+use std::cell::{Cell, RefCell};
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use crate::host::Str;
+use crate::usage::Tally;
+
+#[derive(Default)]
+pub(super) struct Upkeep {
+    /// The number of doubts that there had been when its keys were last all looked at.
+    pub checked: Cell<Option<u64>>,
+    /// The running census has covered it from the start; with a tally, if its keys are not named.
+    pub in_census: Cell<bool>,
+    pub tally: RefCell<Option<Box<Tally>>>,
+    /// When the last survey and the last sample ended, and the activity when each began.
+    pub surveyed: Cell<Option<(Instant, u64)>>,
+    pub sampled: Cell<u64>,
+    /// Writes that were let in.
+    pub writes: Cell<u64>,
+    pub is_shrinking: Cell<bool>,
+    pub search: Cell<Option<Box<Search>>>,
+}
+
+/// The search for keys to evict, and for those whose time is up.
+#[derive(Default)]
+pub(super) struct Search {
+    /// Where it stands in each database.
+    pub cursors: SmallVec<[(i32, u64); 1]>,
+    /// The best keys to evict that it has met, the very best last.
+    pub pool: Vec<Candidate>,
+    /// Keys that it has looked at beyond what its evictions called for.
+    pub credit: u64,
+    /// After a search in vain, when the next may start; and the number of writes then, if a
+    /// further one ends the wait.
+    pub no_eviction_until: Option<(Instant, Option<u64>)>,
+    pub no_reaping_until: Option<Instant>,
+}
+
+pub(super) struct Candidate {
+    pub score: i64,
+    pub db: i32,
+    pub key: Str,
+}
