@@ -16,7 +16,7 @@ pub fn epoch() -> u64 {
     EPOCH.get().get()
 }
 
-/// Databases were swapped or loaded anew, so running scans start over.
+/// Databases were swapped, flushed or loaded anew, so running scans start over.
 pub fn databases_changed() {
     EPOCH.get().set(epoch() + 1);
 }
@@ -53,11 +53,6 @@ pub struct Batch {
 impl Batch {
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
         self.reply.get().item(1).into_iter().flat_map(|list| list.items()).map(|name| name.bytes())
-    }
-
-    /// The background context, on this batch's database.
-    pub fn ctx(&self) -> Ctx<'static> {
-        Ctx::on_database(self.db).expect("the database was scanned")
     }
 }
 

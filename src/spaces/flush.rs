@@ -249,10 +249,14 @@ impl Flushing {
     }
 }
 
-/// Flushes every database, once writes are allowed.
-pub async fn remove_all(space: &Rc<Space>, kind: &'static str) -> Result<Removed> {
+/// Flushes these namespaces in every database, once writes are allowed.
+pub async fn remove_all(spaces: &[Rc<Space>], kind: &'static str) -> Result<Removed> {
     tasks::until_writable().await?;
-    start(space, Databases::All, kind)?.done().await
+    let mut all = Vec::new();
+    for space in spaces {
+        all.extend(start(space, Databases::All, kind)?.0);
+    }
+    Flushing(all).done().await
 }
 
 /// Before the ledger renumbers the indexes.

@@ -86,15 +86,19 @@ pub async fn random_key(space: &Space, db: i32) -> Result<Value> {
     Ok(Value::Nil)
 }
 
-/// What a flush of every database would do.
-pub async fn rehearse_flush(space: &Rc<Space>) -> Result<Removed> {
+/// What a flush of these namespaces in every database would do.
+pub async fn rehearse_flush(spaces: &[Rc<Space>]) -> Result<Removed> {
     steadily(async || {
-        let (mut walk, mut sum) = (Walk::new("purge", space, Databases::All, b"*"), Removed::default());
-        let mut count = |db, key: host::Arg, state| match space.shadow && is_foreign(db, key.bytes(), state) {
-            true => sum.skipped += 1,
-            false => sum.deleted += 1,
-        };
-        while walk.next(&mut count).await? {}
+        let mut sum = Removed::default();
+        for space in spaces {
+            let mut walk = Walk::new("purge", space, Databases::All, b"*");
+            let mut count =
+                |db, key: host::Arg, state| match space.shadow && is_foreign(db, key.bytes(), state) {
+                    true => sum.skipped += 1,
+                    false => sum.deleted += 1,
+                };
+            while walk.next(&mut count).await? {}
+        }
         Ok(sum)
     })
     .await

@@ -22,7 +22,7 @@ mod walk;
 
 pub use ledger::listen;
 pub use life::{Standing, enrol, get, retire};
-pub use listing::{holds_keys, keyspace_figures};
+pub use listing::holds_keys;
 pub use pressure::note_shadow_client;
 pub use scan_page::scan_page;
 pub use settling::{settle, wants_settling};

@@ -15,6 +15,10 @@ static void (*Yield)(void *, int, const char *);
 static unsigned long long (*CreateTimer)(void *, long long, void (*)(void *, void *), void *);
 static void *(*Call)(void *, const char *, const char *, ...);
 static void (*FreeCallReply)(void *);
+static void *(*OpenKey)(void *, void *, int);
+static int (*DeleteKey)(void *);
+static void (*CloseKey)(void *);
+static int (*ReplicateVerbatim)(void *);
 
 static long long now_ms(void) {
   struct timespec now;
@@ -35,6 +39,16 @@ static int write_key(void *ctx, void **argv, int argc) {
   return ReplyWithSimpleString(ctx, argc == 2 ? "OK" : "USAGE");
 }
 
+// NEIGHBOUR.DEL <key>: removes the key with no keyspace event.
+static int del(void *ctx, void **argv, int argc) {
+  const int for_writing = 2;
+  void *key = OpenKey(ctx, argv[argc - 1], for_writing);
+  DeleteKey(key);
+  CloseKey(key);
+  ReplicateVerbatim(ctx);
+  return ReplyWithSimpleString(ctx, "OK");
+}
+
 static void run_script(void *ctx, void *source) {
   FreeCallReply(Call(ctx, "EVAL", "E!sc", source, "0"));
   FreeString(NULL, source);
@@ -52,9 +66,11 @@ int RedisModule_OnLoad(void *ctx) {
 #define IMPORT(name) get_api("RedisModule_" #name, &name)
   return IMPORT(SetModuleAttribs) || IMPORT(CreateCommand) || IMPORT(ReplyWithSimpleString) ||
          IMPORT(StringPtrLen) || IMPORT(CreateStringFromString) || IMPORT(FreeString) || IMPORT(Yield) ||
-         IMPORT(CreateTimer) || IMPORT(Call) || IMPORT(FreeCallReply) ||
+         IMPORT(CreateTimer) || IMPORT(Call) || IMPORT(FreeCallReply) || IMPORT(OpenKey) ||
+         IMPORT(DeleteKey) || IMPORT(CloseKey) || IMPORT(ReplicateVerbatim) ||
          (SetModuleAttribs(ctx, "neighbour", 1, 1), 0) ||
          CreateCommand(ctx, "neighbour.yield", yield, "", 0, 0, 0) ||
          CreateCommand(ctx, "neighbour.write", write_key, "write deny-oom", 1, 1, 1) ||
+         CreateCommand(ctx, "neighbour.del", del, "write", 1, 1, 1) ||
          CreateCommand(ctx, "neighbour.later", later, "", 0, 0, 0);
 }

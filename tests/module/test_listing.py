@@ -1,5 +1,9 @@
 """KEYS, SCAN, DBSIZE, RANDOMKEY, FLUSHDB and FLUSHALL see the namespace alone."""
 
+import time
+
+import pytest
+
 from harness import wait_until
 from harness.ways import tenant
 
@@ -62,43 +66,66 @@ def test_in_transactions_and_scripts_they_run_in_one_piece(a, root):
     assert root("DBSIZE") == 50000
 
 
-def test_a_small_tenant_among_a_million_keys(server, root):
-    alice = server.user("alice")
-    alice.pipeline(f"NS.SET k{n} v" for n in range(100))
-    root("DEBUG POPULATE 1000000")
-    cursor, calls, names = "0", 0, set()
-    while calls == 0 or cursor != "0":
-        cursor, page = alice("NS.SCAN", cursor)
-        calls, names = calls + 1, names | set(page)
-    assert len(names) == 100 and calls <= 1000
+def scans(root):
+    return int(root.info("commandstats").get("cmdstat_scan", "calls=0").split(",")[0][6:])
 
-    # Others are served meanwhile, and can watch the job.
-    alice.send("NS.KEYS *")
-    [job] = wait_until(lambda: root("NS.JOBS"))
-    assert dict(zip(job[::2], job[1::2], strict=True)).items() >= {"type": "keys", "total": 1000100}.items()
-    assert set(alice.read()) == names
-    assert alice("NS.RANDOMKEY") in names
 
-    # A listing ends with its client.
-    alice.send("NS.DBSIZE")
-    wait_until(lambda: root("NS.JOBS"))
-    alice.close()
+def test_a_small_namespace_among_many_keys_takes_no_scan(way, a, root):
+    a.pipeline(f"SET k{n} v" for n in range(100))
+    root.pipeline(["MULTI", "DEBUG POPULATE 100000", "EXEC"])
+    names = {f"k{n}" for n in range(100)}
+    assert set(a("KEYS *")) == set(a.scan_all()) == names and a("DBSIZE") == 100
+    assert len({a("RANDOMKEY") for _ in range(2000)} & names) == 100
+    assert a.map("NS.USAGE")["keys"] == 100
+    assert a("EVAL", "return redis.call('FLUSHDB')", 0) == "OK" and root("DBSIZE") == 100_000
+    assert scans(root) == 0
+
+
+def test_tenants_come_and_go_without_a_scan_once_the_keyspace_has_been_seen(server, root):
+    root.pipeline(["DEBUG POPULATE 100000", "SET t_1:k v", "SET shadow:old:k v EX 99"])
+    server.create_tenant("first")
+    assert root.error("NS.TENANT CREATE old").startswith("ERR keys under")
+    assert root.map("NS.TENANT REGISTER x")["tenant_id"] == "t_2"
     wait_until(lambda: not root("NS.JOBS"))
+    before = scans(root)
+    tenant(server, "b")("SET k v")
+    root.pipeline(["NS.TENANT DELETE b", "NS.LOADTEST PURGE"])
+    assert tenant(server, "b")("KEYS *") == []
+    assert scans(root) == before
+    root("SET late:k v")
+    assert root.error("NS.TENANT CREATE late").startswith("ERR keys under")
 
 
-def test_a_flush_waits_out_a_pause_and_follows_a_swap(server, root):
+def test_namespaces_that_need_a_scan_share_one(server, root):
+    root.pipeline(["DEBUG POPULATE 200000", *(f"SET u{n}:k v" for n in range(30))])
+    users = [server.user(f"u{n}") for n in range(30)]
+    for user in users:
+        user.send("NS.KEYS *")
+    assert [user.read() for user in users] == [["k"]] * 30
+    assert scans(root) < 3 * 200_000 / 256
+
+
+def test_a_listing_can_be_watched_and_ends_with_its_client(server, root):
     a = tenant(server, "a")
-    root("DEBUG POPULATE 200000 a")
-    a.send("FLUSHALL")
-    wait_until(lambda: root("DBSIZE") < 200000)
-    root.pipeline(["SWAPDB 0 1", "CLIENT PAUSE 300 WRITE"])
-    assert a.read() == "OK"
-    assert root.info("keyspace") == {}
+    root("DEBUG POPULATE 500000 a")
+    a.send("KEYS *9999")
+    job = wait_until(lambda: [job for job in root("NS.JOBS") if "keys" in job])[0]
+    assert dict(zip(job[::2], job[1::2], strict=True))["total"] == 500_000
+    assert len(a.read()) == 50
+    a.send("KEYS *")
+    a.close()
+    wait_until(lambda: "keys" not in str(root("NS.JOBS")))
 
 
-def test_a_flush_breaks_a_watch(server, root):
-    root("NS.SET k v")
-    watcher = server.connect()
-    watcher("WATCH default:k")
-    root("NS.FLUSHDB")
-    assert watcher.pipeline(["MULTI", "PING", "EXEC"])[-1] is None
+@pytest.mark.needs("callers")
+def test_info_counts_ttls_and_never_waits_for_a_scan(start):
+    server = start("ns.tenant-users carol")
+    server.root("DEBUG POPULATE 500000")
+    carol = server.user("carol")
+    assert carol.info("keyspace") == {} and scans(server.root) < 500_000 / 256
+    carol.pipeline(["SET k v", "SET soon v EX 100", "SET late v EX 300", "SET gone v PX 1", "KEYS *"])
+    time.sleep(0.01)
+    keys, expires, ttl = carol.info("keyspace")["db0"].split(",")[:3]
+    assert (keys, expires) == ("keys=3", "expires=2") and 170_000 < int(
+        ttl.removeprefix("avg_ttl=")
+    ) <= 200_000

@@ -1,0 +1,88 @@
+"""Near `maxmemory`, test data goes first and then the largest cache, before the server touches anyone else."""
+
+import json
+
+import pytest
+
+from harness import Error, encode, wait_until
+from harness.ways import shadow_login, tenant
+
+VALUE = "x" * 2000
+POLICIES = ["allkeys-lru", "volatile-ttl", "noeviction"]
+
+
+def fill(client, name, count, options="EX 5000"):
+    replies = client.pipeline(f"SET {name}{n} {VALUE} {options}" for n in range(count))
+    return sum(isinstance(reply, Error) for reply in replies)
+
+
+def evicted(server):
+    return int(server.root.info("stats")["evicted_keys"])
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_test_data_makes_room_for_production(start, policy):
+    server = start("maxmemory 32mb", f"maxmemory-policy {policy}")
+    root, s, listener = server.root, shadow_login(server), shadow_login(server)
+    listener("SUBSCRIBE __ns__:alerts")
+    fill(root, "real:", 5000)
+    assert fill(s, "k", 8000) > 0
+    assert fill(root, "more:", 6500) == 0
+    assert (evicted(server), len(root("KEYS real:*")), len(root("KEYS more:*"))) == (0, 5000, 6500)
+    assert root.map("NS.LOADTEST STATUS")["dropped"] > 1000 and s("DBSIZE") > 0
+    alert = wait_until(lambda: (alert := json.loads(listener.read()[2]))["event"] == "dropped" and alert)
+    assert alert["keys"] > 0 and "keys of test data" in server.log
+
+
+def test_with_no_watermark_test_data_is_left_to_the_server(start):
+    server = start("maxmemory 16mb", "ns.shadow-watermark 0")
+    fill(shadow_login(server), "k", 3000)
+    assert fill(server.root, "real:", 5000) > 0 and len(server.root("KEYS shadow:*")) == 3000
+
+
+@pytest.mark.parametrize("read", ["GET k", "MGET" + " k" * 400], ids=["many replies", "one reply"])
+def test_a_shadow_connection_that_reads_no_replies_is_closed(start, read):
+    server = start("maxmemory 32mb", "maxmemory-policy allkeys-lru")
+    fill(server.root, "real:", 5000)
+    s, other = shadow_login(server), server.connect()
+    s("SETRANGE k 15000 x")
+    s.socket.sendall(encode(s.hook(read.split())) * (8000 // len(read.split())))
+    wait_until(lambda: other("SET real:0 v") and "closing shadow connection" in server.log)
+    assert evicted(server) == 0 and other("EXISTS shadow:k") == 1
+
+
+@pytest.mark.parametrize("holder", ["tenant", "ordinary"])
+def test_a_cache_without_a_quota_evicts_its_own_keys_and_not_its_neighbour_s_jobs(start, holder):
+    server = start("maxmemory 16mb", "maxmemory-policy allkeys-lru")
+    a, b = tenant(server, "a") if holder == "tenant" else server.root, tenant(server, "b")
+    fill(a, "job", 200, "")
+    assert fill(b, "k", 20_000, "") == 0
+    assert len(a("KEYS job*")) == 200 and evicted(server) == 0
+    assert b("DBSIZE") == len(server.root("KEYS b:*")) == 20_000 - b.map("NS.USAGE")["evicted"]
+
+
+def test_only_a_tenant_that_may_evict_and_holds_more_than_the_rest_gives_way(start):
+    server = start("maxmemory 16mb")
+    root, queue, cache = (
+        server.root,
+        tenant(server, "queue"),
+        tenant(server, "cache", "POLICY", "allkeys-lru"),
+    )
+    fill(cache, "k", 4000)
+    assert fill(queue, "job", 4000) == 0 and cache("DBSIZE") < 3000
+    queue("FLUSHDB")
+    assert fill(root, "real:", 9000) > 0 and cache("DBSIZE") > 1000
+
+
+def test_a_small_tenant_of_a_cache_that_runs_full_has_its_index(start):
+    server = start("maxmemory 8mb", "maxmemory-policy allkeys-lru")
+    root, a = server.root, tenant(server, "a")
+    for turn in range(4):
+        a.pipeline(f"SET {'n' * 100}{n} v" for n in range(500))
+        root.pipeline(f"SET real:{turn}:{n} {'x' * 100}" for n in range(15_000))
+
+    def lists_without_a_scan():
+        root("CONFIG RESETSTAT")
+        return len(a("KEYS *")) == len(root("KEYS a:*")) and "cmdstat_scan" not in root.info("commandstats")
+
+    wait_until(lists_without_a_scan)
