@@ -1,12 +1,14 @@
 //! An ordinary user's plain command: it runs as it is, unless it would store data that a tenant would
-//! then see, and lose.
+//! then see, and lose. What it stores under the shadow prefix is marked as no test data.
 
+use super::room::look;
 use super::session::Session;
 use crate::error::{Result, error, quoted};
 use crate::host::{self, Ctx, Intercepted, State};
 use crate::namespace::Stored;
-use crate::rewrite::{Args, Flags, Growth, Kind, Spec, demand, find_keys};
-use crate::{settings, spaces};
+use crate::rewrite::{Args, Expiry, Flags, Growth, KeyUse, Kind, Spec, demand, find_keys};
+use crate::settings;
+use crate::spaces::{self, flush, foreign};
 
 /// `session` is `None` where the caller is unknown.
 #[inline(always)]
@@ -20,8 +22,22 @@ fn check_write(command: &Intercepted, spec: &Spec, session: Option<&Session>) ->
         return Ok(());
     }
     let layout = settings::layout();
-    for (index, _) in find_keys(spec, command).keys().filter(|&(_, usage)| spec.stores(usage)) {
+    for (index, usage) in find_keys(spec, command).keys() {
         let key = Stored(command.at(index));
+        if layout.shadow().strip(key).is_some() {
+            note_foreign(command, spec, (index, usage), session);
+        }
+        if flush::is_pending() && host::is_paused() {
+            flush::spare(command.arg(index));
+        }
+        if let Some(session) = session.filter(|session| session.transaction.borrow().is_some())
+            && spaces::owners(key).next().is_some()
+        {
+            session.awaited.queue(command.arg(index));
+        }
+        if !spec.stores(usage) {
+            continue;
+        }
         let tenant = layout.name_in(key).and_then(|name| spaces::find(name, false));
         if let Some(space) = tenant.filter(|space| space.is_registered() && !space.limits().shared)
             && space.prefix.strip(key).is_some()
@@ -35,6 +51,34 @@ fn check_write(command: &Intercepted, spec: &Spec, session: Option<&Session>) ->
         }
     }
     Ok(())
+}
+
+#[cold]
+fn note_foreign(
+    command: &Intercepted,
+    spec: &Spec,
+    (index, usage): (usize, KeyUse),
+    session: Option<&Session>,
+) {
+    let (key, db) = (command.arg(index), session.map(Session::database));
+    // A TTL on a key that has none would make it look like test data.
+    let gets_first_ttl = || {
+        matches!(spec.rule.expiry, Expiry::Expire { .. })
+            && db.and_then(|db| look(db, key)).is_some_and(|state| state.deadline.is_none())
+    };
+    let is_allowed = || {
+        let check = |(session, db): (&Session, i32)| {
+            session.credential().check_command(db, spec, command.arg(0), command)
+        };
+        session.zip(db).is_none_or(|caller| check(caller).is_ok())
+    };
+    if (spec.stores(usage) || spec.name == "restore" || gets_first_ttl())
+        && foreign::is_unnoted(key.bytes())
+        && is_a_client_s_data(command, spec, session)
+        && is_allowed()
+    {
+        foreign::note_write(key.bytes());
+    }
 }
 
 #[cold]

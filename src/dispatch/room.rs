@@ -1,6 +1,7 @@
 //! Whether a namespace has room for a write or a transaction, and booking what is let in.
 
 use std::cell::RefCell;
+use std::ffi::CStr;
 use std::rc::Rc;
 
 use foldhash::HashSet;
@@ -9,11 +10,12 @@ use smallvec::SmallVec;
 use super::argv::Argv;
 use super::call::{Call, Origin};
 use crate::error::Result;
-use crate::host::{self, Arg, Ctx, Global, KeyState, Str};
-use crate::policy::{Claim, Write};
-use crate::spaces::Space;
-use crate::usage::Need;
-use crate::{cluster, shadow};
+use crate::host::{self, Arg, CallFlags, Ctx, Global, KeyState, KeyType, Str};
+use crate::policy::{self, Claim, Claimed, Moment, Write};
+use crate::rewrite::Flags;
+use crate::shadow;
+use crate::spaces::{Space, flush};
+use crate::usage::{self, Need, When};
 
 #[inline(always)]
 pub fn look(db: i32, key: Arg) -> Option<KeyState> {
@@ -22,29 +24,40 @@ pub fn look(db: i32, key: Arg) -> Option<KeyState> {
 
 /// The full verdict. `peak` is the most memory that the write may take while it runs.
 #[inline(always)]
-pub fn admit(space: &Space, need: Need, peak: u64, may_measure: bool) -> Result<()> {
-    if may_measure {
-        space.for_each_account(
-            #[inline(always)]
-            |account| account.settle_before(need.bytes),
-        );
-    }
-    if space.shadow {
+pub fn admit(space: &Rc<Space>, need: Need, peak: u64, when: When) -> Result<()> {
+    admit_to_shadow(space, need, peak, when)?;
+    space.admit(need, when)
+}
+
+#[inline(always)]
+fn admit_to_shadow(space: &Space, need: Need, peak: u64, when: When) -> Result<()> {
+    if space.shadow && when != When::LetIn {
         shadow::admit(need, peak)?;
     }
-    space.account().map_or(Ok(()), |account| account.admit(need))
+    if space.shadow && (when == When::LetIn || need.may_grow) {
+        shadow::admit_further(need, peak)
+    } else {
+        Ok(())
+    }
 }
 
 /// `in_command` is false only in the filter, for a command of a connection.
 #[inline(always)]
 pub fn admit_write(call: &Call, args: &(impl Argv + ?Sized), write: &Write, in_command: bool) -> Result<()> {
-    let (space, mut need) = (&*call.space, write.need);
+    let space = &call.space;
     let batch = match &call.origin {
         Origin::Script(batch) | Origin::Batched(batch) => Some(batch),
         _ => None,
     };
     let is_let_in = matches!(call.origin, Origin::Transaction)
         || batch.is_some_and(|batch| batch.let_in.get() == Some(space.id));
+    let when = match (is_let_in, in_command) {
+        (true, _) => When::LetIn,
+        (false, true) => When::Within,
+        (false, false) => When::Between,
+    };
+    admit_to_shadow(space, write.need, write.peak, when)?;
+    let mut need = net_need(call, args, write);
     if need.grows && !is_let_in {
         need.new_keys = need.new_keys.max(batch.map_or(0, |batch| batch.missing_keys));
     }
@@ -53,38 +66,101 @@ pub fn admit_write(call: &Call, args: &(impl Argv + ?Sized), write: &Write, in_c
         need.new_keys +=
             reserved(space, matches!(call.origin, Origin::Transaction).then_some(call.client), own);
     }
-    if is_let_in {
-        // Memory may overshoot, so that it is not cut off halfway. The number of keys never does.
-        if space.shadow {
-            shadow::admit_further(need, write.peak)?;
-        }
-        return space.account().map_or(Ok(()), |account| account.admit(Need { grows: false, ..need }));
-    }
-    admit(space, need, write.peak, !(in_command && cluster::in_cluster()))?;
-    if let Some(batch) = batch {
-        // Not if it is far over a limit already: a delete at the start of each script would then let it grow without end.
+    space.admit(need, when)?;
+    if let Some(batch) = batch.filter(|_| !is_let_in) {
+        // Not if it is far over a limit already: a delete at the start of each script would then let it grow.
         let mut is_far_over = false;
         space.for_each_account(|account| is_far_over |= account.is_far_over());
-        batch.let_in.set(Some(space.id).filter(|_| !is_far_over));
+        batch.let_in.set(Some(space.id).filter(|_| !is_far_over || space.may_evict()));
+    }
+    if space.counts_memory() && (write.need.grows || write.need.may_grow) {
+        let keys =
+            write.targets.iter().map(|key| (key.db, key.index)).chain(write.also_changed.iter().copied());
+        keys.for_each(|(db, index)| space.watch(db, args.string(index), write.whole(call.spec, args)));
     }
     Ok(())
+}
+
+/// At the quota, a write that leaves the namespace no larger needs nothing.
+#[inline(always)]
+fn net_need(call: &Call, args: &(impl Argv + ?Sized), write: &Write) -> Need {
+    let is_free = write.need.grows
+        && !write.blind
+        && !call.space.account.is_far_from_limits(write.need.bytes, 0)
+        && !call.space.may_evict()
+        && only_replaces(call, args, write);
+    if is_free { Need { grows: false, bytes: 0, ..write.need } } else { write.need }
+}
+
+#[cold]
+fn only_replaces(call: &Call, args: &(impl Argv + ?Sized), write: &Write) -> bool {
+    let length = |index: usize| {
+        let state = write.targets.get((index - 1) / 2).filter(|key| key.index == index)?.state?;
+        (state.kind == KeyType::String).then_some(state.len)
+    };
+    let ask = |command: &CStr, index| {
+        let ctx = Ctx::on_database(write.targets.first()?.db)?;
+        let reply =
+            ctx.call_with(command, CallFlags::empty(), &[args.string(1), args.string(index)]).ok().ok()?;
+        let number = reply.get().integer().map(|number| number as u64);
+        (!reply.is_null()).then(|| number.unwrap_or(reply.get().bytes().len() as u64))
+    };
+    policy::only_replaces(call.spec, args, length, ask)
+}
+
+/// Whether a write has to take the relay: it is queued, and its arguments do not tell what it takes; or a
+/// pause keeps a flush from removing its keys before it.
+#[inline(always)]
+pub fn is_judged_when_it_runs(call: &Call, args: &(impl Argv + ?Sized), moment: Moment) -> bool {
+    call.spec.flags.contains(Flags::WRITE)
+        && ((moment == Moment::Queued && call.space.counts_memory() && !policy::is_bounded(call.spec, args))
+            || (flush::is_pending() && host::is_paused()))
 }
 
 /// Books a write. Its keys are measured later, if at all.
 #[inline(always)]
 pub fn book(call: &Call, args: &(impl Argv + ?Sized), write: &Write) {
     if call.space.shadow {
-        shadow::charge(write.whole(call.spec, args).at_most(0));
+        shadow::count_write();
     }
     for target in &write.targets {
         let (key, name) = (args.string(target.index), args.at(target.index));
         let touch = write.touch(call.spec, args, target);
         let before = || if write.blind { look(target.db, key) } else { target.state };
-        call.space.for_each_account(
-            #[inline(always)]
-            |account| account.touch(target.db, (key, name), touch, before),
-        );
+        call.space.touch(target.db, (key, name), touch, before);
     }
+}
+
+/// Books the source of a script that the server is about to keep, or refuses it.
+#[inline(always)]
+pub fn admit_script(call: &Call, args: &(impl Argv + ?Sized)) -> Result<()> {
+    if !call.space.counts_memory() || !call.spec.accepts(args.count()) {
+        return Ok(());
+    }
+    match call.spec.name.as_str() {
+        "eval" | "eval_ro" => admit_source(call, args, args.at(1)),
+        "script|load" => admit_source(call, args, args.at(2)),
+        _ => Ok(()),
+    }
+}
+
+#[inline(never)]
+fn admit_source(call: &Call, args: &(impl Argv + ?Sized), source: &[u8]) -> Result<()> {
+    /// Up to here scripts always pass, so that one that deletes runs at the quota.
+    const ALLOWANCE: u64 = 64 << 10;
+    let (space, bytes) = (&call.space, call.space.cost_of_script(source));
+    // One that the server will refuse takes nothing.
+    if bytes == 0 || (call.route.tenant_at.is_some() && call.check_acl(0, args).is_err()) {
+        return Ok(());
+    }
+    if space.shadow {
+        shadow::admit_script(bytes)?;
+    }
+    if space.account.scripts.get() + bytes > ALLOWANCE.max(space.limits().maxmemory / 32) {
+        admit(space, Need { grows: true, bytes, ..Need::default() }, bytes, When::Within)?;
+    }
+    space.book_script(source, bytes);
+    Ok(())
 }
 
 /// A namespace in which a transaction has queued commands.
@@ -131,22 +207,25 @@ impl Claims {
         in_place: bool,
     ) -> Result<()> {
         let claim = self.entered(&call.space).claim.get_or_insert_default();
-        claim.add(call.spec, args, write, in_place, |index| args.string(index).hold());
-        admit(&call.space, claim.need(), claim.need().bytes, true)
+        claim.add(call.spec, args, write, net_need(call, args, write), in_place, |index| {
+            args.string(index).hold()
+        });
+        credit_deletes(&call.space, claim, false);
+        admit_to_shadow(&call.space, write.need, claim.need().bytes, When::Between)?;
+        call.space.admit(claim.need(), When::Between)
     }
 
     /// Judges them all again at `EXEC`, and books the writes in place. If others may run before all is done,
     /// the room for its keys stays `reserved` until the server has ended the transaction.
-    pub fn commit(self, client: u64, reserve: bool) -> bool {
-        if !self.0.iter().all(|entered| entered.has_room(client)) {
+    pub fn commit(mut self, client: u64, reserve: bool) -> bool {
+        if !self.0.iter_mut().all(|entered| entered.has_room(client)) {
             return false;
         }
         for Entered { space, claim, .. } in &self.0 {
             for key in claim.iter().flat_map(|claim| claim.keys()) {
                 let (name, Some(touch)) = (key.name.arg(), key.in_place) else { continue };
-                space.for_each_account(|account| {
-                    account.touch(key.db, (name, name.bytes()), touch, || look(key.db, name))
-                });
+                space.touch(key.db, (name, name.bytes()), touch, || look(key.db, name));
+                space.watch(key.db, name, touch);
             }
         }
         if reserve
@@ -158,14 +237,26 @@ impl Claims {
     }
 }
 
+/// Measures the keys that a transaction deletes, if it may not fit otherwise.
+fn credit_deletes(space: &Space, claim: &mut Claim<Str>, anew: bool) {
+    let mut is_near = false;
+    space.for_each_account(|account| is_near |= !account.is_far_from_limits(claim.need().bytes, 0));
+    if is_near {
+        let size =
+            |key: &Claimed<Str>| Ctx::on_database(key.db).and_then(|ctx| usage::measure(ctx, key.name.arg()));
+        claim.credit_deletes(anew, |key| size(key).unwrap_or(0));
+    }
+}
+
 impl Entered {
-    fn has_room(&self, client: u64) -> bool {
-        let space = &*self.space;
+    fn has_room(&mut self, client: u64) -> bool {
+        let space = &self.space;
         // Writes that were queued under laxer rules have not been judged or given TTLs.
         if space.check_open().is_err() || rules(space) > self.rules {
             return false;
         }
-        let Some(claim) = &self.claim else { return true };
+        let Some(claim) = &mut self.claim else { return true };
+        credit_deletes(space, claim, true);
         let is_missing = |db, name: &Str| look(db, name.arg()).is_none();
         let mut need = claim.need();
         if any_reserved() || host::is_paused() || host::is_yielding() {
@@ -174,13 +265,10 @@ impl Entered {
             let own: HashSet<_> = missing.map(|key| (key.db, key.name.bytes())).collect();
             need.new_keys =
                 if own.is_empty() { 0 } else { own.len() as u64 + reserved(space, Some(client), own) };
-        } else if !space
-            .account()
-            .is_none_or(|account| account.is_far_from_limits(0, claim.keys().len() as u64))
-        {
+        } else if !space.account.is_far_from_limits(0, claim.keys().len() as u64) {
             need = claim.need_now(|key| !is_missing(key.db, &key.name));
         }
-        admit(space, need, need.bytes, true).is_ok()
+        admit(space, need, need.bytes, When::Between).is_ok()
     }
 }
 

@@ -24,11 +24,6 @@ impl Seen {
         self.keys.insert(self.fingerprint(db, key))
     }
 
-    /// True if it was there.
-    pub fn remove(&mut self, db: i32, key: &[u8]) -> bool {
-        self.keys.remove(&self.fingerprint(db, key))
-    }
-
     /// Frees the set a slice at a time.
     pub async fn release(self) {
         let mut keys = self.keys.into_iter();

@@ -19,6 +19,9 @@ pub struct Claim<N> {
     steps: Vec<(usize, bool)>,
     count: Count,
     need: Need,
+    /// Positions in `keys` of those that it deletes, and how many of them `need` has credit for.
+    removed: Vec<usize>,
+    credited: usize,
 }
 
 pub struct Claimed<N> {
@@ -28,6 +31,7 @@ pub struct Claimed<N> {
     pub in_place: Option<Touch>,
     may_be_added: bool,
     exists: bool,
+    is_removed: bool,
     bytes: u64,
 }
 
@@ -53,27 +57,39 @@ impl<N> Default for Claim<N> {
             steps: Vec::new(),
             count: Count::default(),
             need: Need::default(),
+            removed: Vec::new(),
+            credited: 0,
         }
     }
 }
 
 impl<N> Claim<N> {
-    /// `hold` keeps the name at a position of the command.
+    /// `need` is what the write needs by itself. `hold` keeps the name at a position of the command.
     pub fn add(
         &mut self,
         spec: &Spec,
         args: &(impl Args + ?Sized),
         write: &Write,
+        need: Need,
         in_place: bool,
         hold: impl Fn(usize) -> N,
     ) {
-        self.need.grows |= write.need.grows;
-        let mut bytes = write.need.bytes;
+        self.need.grows |= need.grows;
+        self.need.may_grow |= need.may_grow;
+        let (mut bytes, mut is_gross) = (need.bytes, false);
         for target in &write.targets {
             let id = (target.db, self.positions.hasher().hash_one(args.at(target.index)));
             let position = *self.positions.entry(id).or_insert_with(|| {
                 let (db, name, exists) = (target.db, hold(target.index), target.state.is_some());
-                self.keys.push(Claimed { db, name, in_place: None, may_be_added: false, exists, bytes: 0 });
+                self.keys.push(Claimed {
+                    db,
+                    name,
+                    in_place: None,
+                    may_be_added: false,
+                    exists,
+                    is_removed: false,
+                    bytes: 0,
+                });
                 self.keys.len() - 1
             });
             let key = &mut self.keys[position];
@@ -86,6 +102,16 @@ impl<N> Claim<N> {
                 self.steps.push((position, target.adds_key));
                 self.count.step(&mut key.exists, target.adds_key);
             }
+            if spec.rule.removes {
+                if !std::mem::replace(&mut key.is_removed, true) {
+                    self.removed.push(position);
+                }
+                self.need.bytes -= std::mem::take(&mut key.bytes);
+            } else if key.is_removed && !std::mem::replace(&mut is_gross, true) {
+                // What the key held is credited once, by its delete.
+                bytes += write.gross() - need.bytes;
+                self.need.grows |= write.need.grows;
+            }
             // Setting a string twice, or two of its bits, takes no more room than the larger of them.
             let added =
                 if spec.rule.growth == Growth::Arguments { bytes } else { bytes.saturating_sub(key.bytes) };
@@ -97,6 +123,15 @@ impl<N> Claim<N> {
 
     pub fn keys(&self) -> &[Claimed<N>] {
         &self.keys
+    }
+
+    /// Gives it credit for the memory of the keys that it deletes; `anew` measures all of them again.
+    pub fn credit_deletes(&mut self, anew: bool, size: impl Fn(&Claimed<N>) -> u64) {
+        if anew {
+            (self.credited, self.need.frees) = (0, 0);
+        }
+        self.need.frees += self.removed[self.credited..].iter().map(|&at| size(&self.keys[at])).sum::<u64>();
+        self.credited = self.removed.len();
     }
 
     /// By what its keys held when each was first queued.

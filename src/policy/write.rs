@@ -24,6 +24,8 @@ pub struct Target {
 
 pub struct Write {
     pub targets: SmallVec<[Target; 2]>,
+    /// The databases and positions of keys that the server says it only reads, as of `XREADGROUP`.
+    pub also_changed: Vec<(i32, usize)>,
     pub need: Need,
     /// The most memory that it may take while it runs.
     pub peak: u64,
@@ -43,14 +45,21 @@ impl Write {
         wants_state: bool,
     ) -> Result<Self> {
         let Case { spec, args, .. } = *case;
-        let may_grow = spec.flags.contains(Flags::DENYOOM);
-        let demand = if may_grow { rewrite::demand(spec, args) } else { Demand::default() };
+        let stores = spec.flags.contains(Flags::DENYOOM);
+        let demand = if stores { rewrite::demand(spec, args) } else { Demand::default() };
         let blind = !(wants_state
             || world.is_shadow()
             || demand.extent > SHORT_STRING
             || matches!(spec.rule.growth, Growth::From(_)))
             && world.is_far_from_limits(demand.payload + demand.extent, args.count() as u64);
-        let mut write = Self { targets: SmallVec::new(), need: Need::default(), peak: 0, blind, demand };
+        let mut write = Self {
+            targets: SmallVec::new(),
+            also_changed: Vec::new(),
+            need: Need::default(),
+            peak: 0,
+            blind,
+            demand,
+        };
         let elsewhere = rewrite::other_database(spec, args);
         for (index, usage) in case.keys.keys().filter(|(_, usage)| usage.is_written()) {
             match elsewhere.filter(|&(at, _)| at == index) {
@@ -62,11 +71,15 @@ impl Write {
             write.need.new_keys =
                 write.created().map(|key| args.at(key.index)).collect::<foldhash::HashSet<_>>().len() as u64;
         }
-        if may_grow && !write.targets.is_empty() {
+        if stores && !write.targets.is_empty() {
             let targets = write.targets.iter().map(|target| (target.db, target.index, target.state));
             write.need.grows = true;
-            write.need.bytes = need::bytes(case, world, demand, targets);
-            write.peak = need::peak(spec.rule.growth, demand, write.need.bytes);
+            (write.need.bytes, write.peak) = need::bytes_and_peak(case, world, demand, targets);
+        } else if !stores && need::may_grow(spec, args) {
+            write.need.may_grow = true;
+            if write.targets.is_empty() {
+                write.also_changed.extend(case.keys.keys().map(|(index, _)| (db, index)));
+            }
         }
         Ok(write)
     }
@@ -105,6 +118,11 @@ impl Write {
             self.add(world, own, index, usage, false)?;
         }
         if world.has_database(other) { self.add(world, other, index, usage, !moves) } else { Ok(()) }
+    }
+
+    /// What it would add if its keys were missing.
+    pub fn gross(&self) -> u64 {
+        self.demand.payload.max(self.demand.extent).max(self.need.bytes)
     }
 
     /// The keys that it would add.

@@ -3,13 +3,18 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use super::cgroup;
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Global};
 use crate::namespace::ALERT_CHANNEL;
-use crate::settings;
+use crate::{settings, spaces};
 
 const OVER: Error = Error::fixed(
     "OOM this shadow write would pass ns.shadow-watermark; wait for TTLs, or run NS.LOADTEST PURGE",
+);
+
+const TOO_MANY_SCRIPTS: Error = Error::fixed(
+    "OOM shadow scripts have used up their share of memory; pass values as arguments, and run SCRIPT FLUSH",
 );
 
 /// Once stopped, writes go on when memory is back under this share of the watermark.
@@ -24,52 +29,37 @@ struct Watermark {
     limit: Cell<f64>,
     /// `ns.shadow-watermark`, as a share of that.
     mark: Cell<f64>,
-    /// Without `maxmemory`, the server has no cheap figure. So we keep the last `used_memory`, and
-    /// a bound on what shadow writes have added since.
-    sampled: Cell<Option<u64>>,
-    added: Cell<u64>,
+    has_maxmemory: Cell<bool>,
     above: Cell<bool>,
     /// While the alert stands: when memory was last seen above.
     alerted: Cell<Option<Instant>>,
+    /// The keys that had been dropped at the last word of that, and when it was.
+    dropped: Cell<u64>,
+    reported: Cell<Option<Instant>>,
 }
 
 static WATERMARK: Global<Watermark> = Global::new();
 
 pub fn refresh_limit() {
     let watermark = WATERMARK.get();
-    let [maxmemory, machine, used] =
-        Ctx::background().info_numbers(c"memory", [c"maxmemory", c"total_system_memory", c"used_memory"]);
-    let limit = if maxmemory > 0 { maxmemory } else { container_memory().unwrap_or(u64::MAX).min(machine) };
+    let [maxmemory, machine] =
+        Ctx::background().info_numbers(c"memory", [c"maxmemory", c"total_system_memory"]);
+    let limit =
+        if maxmemory > 0 { maxmemory } else { cgroup::memory_limit().unwrap_or(u64::MAX).min(machine) };
     watermark.limit.set(limit.max(1) as f64);
-    watermark.sampled.set((maxmemory == 0).then_some(used));
+    watermark.has_maxmemory.set(maxmemory > 0);
     watermark.mark.set(settings::get().shadow_watermark.get() as f64 * 0.01);
     watermark.above.set(false);
-}
-
-fn container_memory() -> Option<u64> {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    system.cgroup_limits().map(|limits| limits.total_memory)
-}
-
-#[inline(never)]
-fn resample() {
-    let watermark = WATERMARK.get();
-    if watermark.sampled.get().is_some() {
-        let [used] = Ctx::background().info_numbers(c"memory", [c"used_memory"]);
-        watermark.sampled.set(Some(used));
-        watermark.added.set(0);
-    }
 }
 
 /// Memory in use, as a share of the limit.
 #[inline]
 pub fn used() -> f64 {
     let watermark = WATERMARK.get();
-    watermark
-        .sampled
-        .get()
-        .map_or_else(host::memory_ratio, |used| (used + watermark.added.get()) as f64 / watermark.limit.get())
+    match watermark.has_maxmemory.get() {
+        true => host::memory_ratio(),
+        false => host::used_memory().unwrap_or(0) as f64 / watermark.limit.get(),
+    }
 }
 
 #[inline]
@@ -77,21 +67,10 @@ fn mark() -> f64 {
     WATERMARK.get().mark.get()
 }
 
-#[inline]
-pub fn charge(bytes: u64) {
-    let watermark = WATERMARK.get();
-    if watermark.sampled.get().is_some() {
-        watermark.added.update(|added| added + bytes);
-    }
-}
-
 /// Memory in use, and in use once `bytes` more are taken.
 #[inline(always)]
 fn levels(bytes: u64) -> (f64, f64) {
     let watermark = WATERMARK.get();
-    if watermark.added.get() as f64 > watermark.limit.get() * 0.002 {
-        resample();
-    }
     let used = used();
     (used, used + bytes as f64 / watermark.limit.get())
 }
@@ -120,6 +99,16 @@ pub fn admit_further(bytes: u64) -> Result<()> {
     if then > f64::midpoint(mark(), 1.0) { Err(OVER) } else { Ok(()) }
 }
 
+/// No script can be taken out of the server's cache to make room, so the shadow's get a hundredth of the limit.
+pub fn admit_script(bytes: u64) -> Result<()> {
+    let held: u64 = spaces::shadow_roots().iter().map(|root| root.account.scripts.get()).sum();
+    if mark() > 0.0 && (held + bytes) as f64 > WATERMARK.get().limit.get() / 100.0 {
+        Err(TOO_MANY_SCRIPTS)
+    } else {
+        Ok(())
+    }
+}
+
 /// Whether writes are stopped. One huge write, far below the watermark, does not stop the others.
 #[inline(never)]
 fn observe(now: f64, then: f64) -> bool {
@@ -133,17 +122,33 @@ fn observe(now: f64, then: f64) -> bool {
 }
 
 pub fn is_above() -> bool {
-    resample();
     observe(used(), used())
 }
 
 pub fn tick() {
+    report_dropped();
+    // With `maxmemory`, that is done before each command.
+    if !WATERMARK.get().has_maxmemory.get() && mark() > 0.0 && used() > f64::midpoint(mark(), 1.0) {
+        spaces::close_hoarders(WATERMARK.get().limit.get() as u64, None);
+    }
     let alerted = &WATERMARK.get().alerted;
     if mark() > 0.0 && is_above() {
         alerted.set(Some(Instant::now()));
     } else if alerted.get().is_some_and(|at| at.elapsed() >= CALM) {
         alerted.set(None);
         announce("running", used());
+    }
+}
+
+fn report_dropped() {
+    let watermark = WATERMARK.get();
+    let total: u64 = spaces::shadow_roots().iter().map(|root| root.account.dropped.get()).sum();
+    if total > watermark.dropped.get() && watermark.reported.get().is_none_or(|at| at.elapsed() >= CALM) {
+        let keys = total - watermark.dropped.replace(total);
+        watermark.reported.set(Some(Instant::now()));
+        host::log_warning(&format!("dropped {keys} keys of test data to make room for production"));
+        let alert = format!(r#"{{"event":"dropped","keys":{keys},"total":{total}}}"#);
+        Ctx::background().publish(ALERT_CHANNEL, alert.as_bytes());
     }
 }
 

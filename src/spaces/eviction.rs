@@ -77,6 +77,14 @@ impl Search {
     fn offer(&mut self, candidate: Candidate) {
         let at = self.pool.partition_point(|other| other.score <= candidate.score);
         if self.pool.len() < POOL {
+            // A search may come round to the same key.
+            if self
+                .pool
+                .iter()
+                .any(|other| other.db == candidate.db && other.key.bytes() == candidate.key.bytes())
+            {
+                return;
+            }
             self.pool.insert(at, candidate);
         } else if at > 0 {
             self.pool[..at].rotate_left(1);
@@ -84,17 +92,17 @@ impl Search {
         }
     }
 
-    /// Looks at keys until the pool has one. False if there is none to be found, or keys have expired instead.
-    fn fill(&mut self, space: &Space, cause: Cause, may_expire: bool) -> bool {
+    /// Looks at keys until the pool has `wanted`. False if there are not so many to be found, or keys have expired instead.
+    fn fill(&mut self, space: &Space, cause: Cause, wanted: usize, may_expire: bool) -> bool {
         let writes = space.upkeep.writes.get();
         let is_resting = |(until, then): (Instant, Option<u64>)| {
             Instant::now() < until && then.is_none_or(|then| then == writes)
         };
         if self.no_eviction_until.is_some_and(is_resting) {
-            return !self.pool.is_empty();
+            return self.pool.len() >= wanted;
         }
         let (keys, mut met, mut started) = (space.account.keys(), 0, None);
-        while self.pool.is_empty() || self.credit < SAMPLES {
+        while self.pool.len() < wanted || self.credit < SAMPLES {
             let Some((db, page, count)) = self.next_page(space) else { break };
             for key in page {
                 match score(space, db, key.arg(), cause) {
@@ -107,7 +115,7 @@ impl Search {
             if space.account.keys() < keys {
                 return false;
             }
-            if self.pool.is_empty() {
+            if self.pool.len() < wanted {
                 let spent = started.get_or_insert_with(Instant::now).elapsed();
                 let passes = if self.cursors.len() > 1 { 4 } else { 1 };
                 if met > passes * (keys + 1) || spent > EVICTION_EFFORT {
@@ -117,12 +125,12 @@ impl Search {
                 }
             }
         }
-        !self.pool.is_empty()
+        self.pool.len() >= wanted
     }
 
     fn evict_one(&mut self, space: &Space, cause: Cause) -> bool {
         let keys = space.account.keys();
-        while self.fill(space, cause, true)
+        while self.fill(space, cause, 1, true)
             && let Some(Candidate { score: then, db, key }) = self.pool.pop()
         {
             // It may have been used, or have lost its TTL, since it came into the pool. The clock
@@ -160,6 +168,7 @@ impl Search {
             page.iter().for_each(|key| _ = walk::check(db, key.arg()));
             met += count;
             if space.account.keys() < keys {
+                host::memory::propagate();
                 return true;
             }
         }
@@ -180,10 +189,26 @@ pub(super) fn evict_one(space: &Space, cause: Cause) -> bool {
     cause != Cause::Policy(Policy::NoEviction) && with_search(space, |search| search.evict_one(space, cause))
 }
 
-/// Whether its policy would give up a key. Removes none.
-pub(super) fn could_evict(space: &Space, policy: Policy) -> bool {
-    policy != Policy::NoEviction
-        && with_search(space, |search| search.fill(space, Cause::Policy(policy), false))
+/// Whether its policy would give up that many keys, or at least a pool's worth. Removes none.
+pub(super) fn could_evict(space: &Space, keys: u64) -> bool {
+    let (cause, wanted) = (Cause::Policy(space.account.policy()), keys.min(POOL as u64) as usize);
+    match space.account.policy() {
+        Policy::NoEviction => false,
+        Policy::AllkeysLru | Policy::AllkeysLfu | Policy::AllkeysLrm | Policy::AllkeysRandom
+            if !space.shadow =>
+        {
+            space.account.keys() > 0
+        }
+        _ => with_search(space, |search| {
+            let stays = |candidate: &Candidate| {
+                score(space, candidate.db, candidate.key.arg(), cause).flatten().is_none()
+            };
+            while let Some(at) = search.pool.iter().rev().take(wanted).position(stays) {
+                search.pool.remove(search.pool.len() - 1 - at);
+            }
+            search.fill(space, cause, wanted, false)
+        }),
+    }
 }
 
 /// Has some keys expire whose time is up; false if it found none. On a large server, that may be long

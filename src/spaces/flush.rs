@@ -4,19 +4,21 @@
 //! done, a key that the index does not name is doomed, and a command that mentions one removes it first.
 
 use std::cell::{Cell, RefCell};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::foreign::is_foreign;
-use super::ledger;
 use super::space::Space;
 use super::table::{self, route};
+use super::{awaited, ledger};
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, Ctx, Event, Global, KeyState, State, Str};
 use crate::keyspace::{self, Coverage, Databases, Drain, scan_step};
 use crate::namespace::Stored;
 use crate::tasks::{self, Job};
+use crate::usage::cpu;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Removed {
@@ -45,13 +47,12 @@ struct Flush {
     job: RefCell<Option<Job>>,
 }
 
-type Keys = RefCell<Vec<Str>>;
-
 #[derive(Default)]
 struct Flushes {
     pending: RefCell<Vec<Rc<Flush>>>,
     is_driven: Cell<bool>,
-    awaited: RefCell<Vec<Weak<Keys>>>,
+    /// In the last round of the event loop.
+    was_paused: Cell<bool>,
 }
 
 static FLUSHES: Global<Flushes> = Global::new();
@@ -59,30 +60,6 @@ static FLUSHES: Global<Flushes> = Global::new();
 #[inline(always)]
 pub fn is_pending() -> bool {
     !FLUSHES.get().pending.borrow().is_empty()
-}
-
-/// The stored keys of one connection's commands that will run without passing the filter again, and
-/// those that it watches. A flush removes them at its first moment.
-#[derive(Default)]
-pub struct Awaited(std::cell::OnceCell<Rc<Keys>>);
-
-impl Awaited {
-    pub fn add(&self, key: Arg) {
-        let register = || {
-            let (keys, mut all) = (Rc::default(), FLUSHES.get().awaited.borrow_mut());
-            if all.len() == all.capacity() {
-                all.retain(|keys| keys.strong_count() > 0);
-            }
-            all.push(Rc::downgrade(&keys));
-            keys
-        };
-        self.0.get_or_init(register).borrow_mut().push(key.hold());
-    }
-
-    #[inline]
-    pub fn clear(&self) {
-        self.0.get().inspect(|keys| keys.borrow_mut().clear());
-    }
 }
 
 impl Flush {
@@ -141,15 +118,25 @@ impl Flush {
         self.outcome.replace(Some(outcome));
     }
 
+    fn finish(self: &Rc<Self>) {
+        while self.outcome.borrow().is_none() {
+            self.step_or_end(Ok(()));
+        }
+    }
+
+    fn step_or_end(self: &Rc<Self>, allowed: Result<()>) {
+        match allowed.and_then(|()| self.step()) {
+            Ok(true) => {}
+            outcome => self.end(outcome.map(drop)),
+        }
+    }
+
     /// One step, as soon as writes are allowed.
     async fn advance(self: &Rc<Self>) {
         tasks::breathe().await;
         let allowed = tasks::until_writable().await;
         if self.outcome.borrow().is_none() {
-            match allowed.and_then(|()| self.step()) {
-                Ok(true) => {}
-                outcome => self.end(outcome.map(drop)),
-            }
+            self.step_or_end(allowed);
         }
     }
 }
@@ -175,9 +162,32 @@ pub(super) fn is_doomed(db: i32, key: &[u8], state: KeyState) -> bool {
 /// Removing one early never does harm, so neither its role nor its database matters.
 pub fn touch(argument: Arg) {
     let flushes = awaiting(argument.bytes());
-    if !flushes.is_empty() && !host::is_paused() && !Ctx::background().state().contains(State::READ_ONLY) {
+    if !flushes.is_empty() && may_remove() {
         flushes.iter().for_each(|flush| flush.remove(argument));
         host::memory::propagate();
+    }
+}
+
+fn may_remove() -> bool {
+    !host::is_paused() && !Ctx::background().state().contains(State::READ_ONLY)
+}
+
+/// `SORT` is about to read keys that no argument names, so the namespace's flush has to end first.
+pub fn finish(space: &Space) {
+    let pending = FLUSHES.get().pending.borrow().clone();
+    let concerns = |flush: &&Rc<Flush>| flush.space.id == space.id || (space.shadow && flush.space.shadow);
+    if may_remove() && !crate::cluster::in_cluster() {
+        pending.iter().filter(concerns).for_each(Flush::finish);
+    }
+}
+
+/// An ordinary user's write is held back by a pause, in which no key can be removed. It will not pass
+/// the filter again, so its key is left as it is.
+pub fn spare(key: Arg) {
+    for flush in awaiting(key.bytes()) {
+        if Ctx::on_database(flush.db.get()).is_some_and(|ctx| ctx.peek(key).is_some()) {
+            flush.space.account.add_key(flush.db.get(), key.bytes());
+        }
     }
 }
 
@@ -227,11 +237,10 @@ pub fn start(space: &Rc<Space>, scope: Databases, kind: &'static str) -> Result<
         }
     };
     let flushing = Flushing(databases.into_iter().map(|db| begin(space, db, kind)).collect());
-    let awaited: Vec<Rc<Keys>> = FLUSHES.get().awaited.borrow().iter().filter_map(Weak::upgrade).collect();
-    for keys in awaited {
-        for key in keys.borrow().iter() {
-            awaiting(key.bytes()).iter().for_each(|flush| flush.remove(key.arg()));
-        }
+    awaited::for_each(|key| awaiting(key.bytes()).iter().for_each(|flush| flush.remove(key)));
+    // The writes that a pause has held back behind this one will not pass the filter again.
+    if FLUSHES.get().was_paused.get() {
+        flushing.0.iter().for_each(Flush::finish);
     }
     Ok(flushing)
 }
@@ -251,7 +260,7 @@ impl Flushing {
 
 /// Flushes these namespaces in every database, once writes are allowed.
 pub async fn remove_all(spaces: &[Rc<Space>], kind: &'static str) -> Result<Removed> {
-    tasks::until_writable().await?;
+    tasks::until(Duration::from_millis(10), || !FLUSHES.get().was_paused.get() && !host::is_paused()).await;
     let mut all = Vec::new();
     for space in spaces {
         all.extend(start(space, Databases::All, kind)?.0);
@@ -262,6 +271,9 @@ pub async fn remove_all(spaces: &[Rc<Space>], kind: &'static str) -> Result<Remo
 /// Before the ledger renumbers the indexes.
 pub(super) fn on_server_event(event: &Event) {
     let flushes = FLUSHES.get();
+    if matches!(event, Event::BeforeSleep) {
+        flushes.was_paused.set(host::is_paused());
+    }
     if !is_pending() {
         return;
     }
@@ -278,7 +290,7 @@ pub(super) fn on_server_event(event: &Event) {
         tasks::spawn(async {
             let next = || fastrand::choice(flushes.pending.borrow().iter()).cloned();
             while let Some(flush) = next() {
-                flush.advance().await;
+                cpu::metered(flush.space.cpu.clone(), flush.advance()).await;
             }
             flushes.is_driven.set(false);
         });

@@ -52,15 +52,21 @@ fn with_own<T>(key: &[u8], work: impl FnOnce(&mut Index, &[u8]) -> T) -> Option<
     Some(work(&mut ORIGINS.get().own.borrow_mut()[at], root.logical(key)))
 }
 
-/// An ordinary client is about to write this key under the shadow prefix.
-pub fn note_write(db: i32, key: &[u8]) {
+/// Whether an ordinary client's write to this key under the shadow prefix would be news.
+pub fn is_unnoted(key: &[u8]) -> bool {
+    let is_own = |own: &mut Index, name: &[u8]| own.databases().iter().any(|&db| own.contains(db, name));
+    !has_happened() || with_own(key, is_own) == Some(true)
+}
+
+/// An ordinary client is about to write it. The database of a script's call is not known, so it counts for all.
+pub fn note_write(key: &[u8]) {
     if !has_happened() {
         host::log_warning(
             "an ordinary client has written under ns.shadow-prefix; test data of unknown origin is now left to expire",
         );
         keep_origins();
     }
-    with_own(key, |own, name| own.remove(db, name));
+    with_own(key, |own, name| own.databases().into_iter().for_each(|db| own.remove(db, name)));
 }
 
 /// The shadow is about to write this key, which is not foreign.

@@ -12,7 +12,7 @@ use super::table::{self, Route, TABLE, route};
 use crate::host::{Arg, Ctx, Event, Global, KeyEvents, KeyListener};
 use crate::keyspace::{self, Coverage, Drain, Names, Segments};
 use crate::namespace::{Prefix, Stored};
-use crate::usage::{self, Touch, expiry};
+use crate::usage::{self, Touch, cpu, expiry};
 use crate::{settings, tasks};
 
 #[derive(Default)]
@@ -195,8 +195,10 @@ impl KeyListener for Ledger {
             b"del" | b"evicted" | b"rename_from" | b"move_from" => _ = went(ctx.database(), key.bytes()),
             b"expired" => {
                 let route = went(ctx.database(), key.bytes());
+                cpu::charge_expiry(route.spaces().last().map(|space| &space.cpu));
                 route.spaces().for_each(|space| space.account.expired.update(|count| count + 1));
             }
+            b"expire" => expiry::on_new_deadline(ctx, key),
             b"rename_to" | b"copy_to" | b"move_to" | b"restore" => on_arrival(ctx, key),
             _ => {}
         }

@@ -4,6 +4,7 @@
 //! which is what listing, measuring and evicting are built on.
 
 mod admission;
+mod awaited;
 mod census;
 mod eviction;
 pub mod flush;
@@ -13,6 +14,7 @@ mod life;
 pub mod listing;
 mod pressure;
 mod scan_page;
+mod scripts;
 mod settling;
 mod space;
 mod survey;
@@ -20,15 +22,16 @@ mod table;
 mod upkeep;
 mod walk;
 
+pub use awaited::Awaited;
 pub use ledger::listen;
 pub use life::{Standing, enrol, get, retire};
 pub use listing::holds_keys;
-pub use pressure::note_shadow_client;
+pub use pressure::close_hoarders;
 pub use scan_page::scan_page;
-pub use settling::{settle, wants_settling};
+pub use settling::{note_shadow_client, settle, wants_settling};
 pub use space::{Space, SpaceId};
 pub use survey::{measure_now, measured};
-pub use table::{find, owners, shadow_roots};
+pub use table::{find, owners, select, shadow_roots};
 pub use walk::Walk;
 
 use crate::host::Event;

@@ -49,19 +49,21 @@ pub(super) fn is_watching() -> bool {
     PRESSURE.get().limit.get() > 0 && !PRESSURE.get().has_given_up.get()
 }
 
-/// There is test data to drop again. True if it was not watching.
+/// A connection has sent a command to the shadow. True if there is something to watch again.
 #[inline]
-pub(super) fn resume() -> bool {
-    PRESSURE.get().has_given_up.get() && spares_production() && PRESSURE.get().has_given_up.take()
-}
-
-/// A connection has sent a command to the shadow.
-#[inline]
-pub fn note_shadow_client(client: u64) {
+pub(super) fn note_client(client: u64) -> bool {
     let pressure = PRESSURE.get();
     if pressure.last_shadow_client.replace(client) != client {
         pressure.shadow_clients.borrow_mut().insert(client);
     }
+    // Where the filter cannot tell whose turn it is, a connection has to be stopped before memory is short.
+    if !host::knows_callers()
+        && is_watching()
+        && memory::unread_replies(client) > Some(pressure.limit.get() / 8)
+    {
+        close_hoarders(pressure.limit.get(), Some(client));
+    }
+    pressure.has_given_up.get() && spares_production() && pressure.has_given_up.take()
 }
 
 fn spares_production() -> bool {
@@ -91,7 +93,7 @@ fn relieve_now(client: Option<u64>) -> bool {
     if counted < line() || host::is_yielding() {
         return true;
     }
-    if spares_production() && close_hoarders(client) {
+    if spares_production() && close_hoarders(pressure.limit.get(), client) {
         return false;
     }
     let started = Instant::now();
@@ -127,9 +129,9 @@ fn is_short(started: Instant) -> bool {
     is_full() || (memory::counted() >= line() && !memory::is_being_freed() && started.elapsed() < SLICE)
 }
 
-/// Closes the shadow's connections whose unread replies matter. True if `current` is one, whose
+/// Closes the shadow's connections whose unread replies matter beside `limit`. True if `current` is one, whose
 /// memory cannot be freed before its command has been turned away.
-fn close_hoarders(current: Option<u64>) -> bool {
+pub fn close_hoarders(limit: u64, current: Option<u64>) -> bool {
     let (pressure, mut sizes) = (PRESSURE.get(), Vec::new());
     pressure
         .shadow_clients
@@ -138,17 +140,18 @@ fn close_hoarders(current: Option<u64>) -> bool {
     sizes.sort_unstable();
     let mut unread: u64 = sizes.iter().map(|&(bytes, _)| bytes).sum();
     let mut is_current_closed = false;
-    while unread > pressure.limit.get() / 64
+    while unread > limit / 64
         && let Some((bytes, id)) = sizes.pop()
     {
         unread -= bytes;
         host::log_warning(&format!(
             "closing shadow connection {id}: {bytes} bytes of its replies are unread, and memory is short"
         ));
-        if Some(id) == current {
-            memory::cut_off(id);
-            is_current_closed = true;
-        } else if Ctx::background().call(c"CLIENT", &[b"KILL", b"ID", id.to_string().as_bytes()]).is_err() {
+        is_current_closed |= Some(id) == current;
+        if Some(id) == current
+            || !host::knows_callers()
+            || Ctx::background().call(c"CLIENT", &[b"KILL", b"ID", id.to_string().as_bytes()]).is_err()
+        {
             memory::cut_off(id);
         }
     }
@@ -214,7 +217,7 @@ fn choose_largest() -> Option<Rc<Space>> {
     };
     spaces.retain(|space| !space.shadow && space.account.memory() > outside);
     spaces.sort_by_cached_key(|space| std::cmp::Reverse(space.account.memory()));
-    spaces.into_iter().find(|space| eviction::could_evict(space, space.account.policy()))
+    spaces.into_iter().find(|space| eviction::could_evict(space, 1))
 }
 
 fn evict_from_largest() -> bool {
@@ -252,9 +255,11 @@ pub(super) fn on_server_event(event: &Event) {
             }
             pressure.has_given_up.set(false);
             pressure.largest.take();
+            // A connection that only now and then uses `NS.SHADOW` is production's in between.
+            pressure.shadow_clients.borrow_mut().retain(|&id| memory::unread_replies(id) > Some(0));
+            pressure.last_shadow_client.set(0);
             restore_indexes();
         }
-        Event::Disconnected(client) => _ = pressure.shadow_clients.borrow_mut().remove(client),
         _ => {}
     }
 }

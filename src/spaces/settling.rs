@@ -13,10 +13,11 @@ use super::{pressure, table};
 use crate::host::{self, Arg, Ctx, Event, Global, Str};
 use crate::namespace::Stored;
 use crate::tasks;
-use crate::usage::{Measured, Touch};
+use crate::usage::{Measured, Touch, cpu};
 
-/// The longest that eviction holds up one command, unless the quota is far exceeded.
-pub(super) const EVICTION_SLICE: Duration = Duration::from_micros(500);
+/// The longest that eviction holds up the next command: mostly, and when writes outrun it.
+const SLICE: Duration = Duration::from_micros(500);
+const LONG_SLICE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 struct Unsettled {
@@ -36,8 +37,12 @@ pub fn wants_settling() -> bool {
     UNSETTLED.get().wanted.get()
 }
 
-pub(super) fn want() {
-    UNSETTLED.get().wanted.set(true);
+/// A connection has sent a command to the shadow.
+#[inline]
+pub fn note_shadow_client(client: u64) {
+    if pressure::note_client(client) {
+        UNSETTLED.get().wanted.set(true);
+    }
 }
 
 /// A write that should take `expected` bytes at most is about to run.
@@ -85,14 +90,14 @@ pub(super) fn evict_later(space: &Rc<Space>) {
     let mut over = UNSETTLED.get().over.borrow_mut();
     if space.may_evict() && over.last().is_none_or(|last| last.id != space.id) {
         over.push(space.clone());
-        want();
+        UNSETTLED.get().wanted.set(true);
     }
 }
 
 fn is_over(space: &Space) -> bool {
     let (account, limits) = (&space.account, space.limits());
     (limits.maxkeys > 0 && account.keys() > limits.maxkeys)
-        || (limits.maxmemory > 0 && account.held() > limits.maxmemory + limits.maxmemory / 16)
+        || (limits.maxmemory > 0 && account.held() > limits.maxmemory)
 }
 
 fn evict_excess(space: &Space) -> bool {
@@ -102,22 +107,26 @@ fn evict_excess(space: &Space) -> bool {
 /// Evicts for a moment, and leaves the rest to the background.
 fn shrink(space: Rc<Space>) {
     space.account.measure_written(true);
-    if !is_over(&space) || space.upkeep.is_shrinking.get() {
+    if !is_over(&space) {
         return;
     }
-    let started = Instant::now();
-    while eviction::is_allowed() && started.elapsed() < EVICTION_SLICE {
-        if !evict_excess(&space) {
-            return;
-        }
+    let (started, mut has_more) = (Instant::now(), true);
+    let slice = || if space.account.is_far_over() { LONG_SLICE } else { SLICE };
+    if eviction::is_allowed() {
+        cpu::on_behalf(&space.cpu, || {
+            while has_more && started.elapsed() < slice() {
+                has_more = evict_excess(&space) && is_over(&space);
+            }
+        });
     }
-    space.upkeep.is_shrinking.set(true);
-    tasks::spawn(async move {
-        while eviction::is_allowed() && evict_excess(&space) {
-            tasks::breathe().await;
-        }
-        space.upkeep.is_shrinking.set(false);
-    });
+    if has_more && eviction::is_allowed() && !space.upkeep.is_shrinking.replace(true) {
+        tasks::spawn(cpu::metered(space.cpu.clone(), async move {
+            while eviction::is_allowed() && evict_excess(&space) {
+                tasks::breathe().await;
+            }
+            space.upkeep.is_shrinking.set(false);
+        }));
+    }
 }
 
 /// Between two commands, never within one. `client` has sent the next, if a connection has. False if
@@ -138,10 +147,16 @@ pub(super) fn on_server_event(event: &Event) {
     match event {
         Event::BeforeSleep if wants_settling() || pressure::is_watching() => _ = settle(None),
         Event::Tick => {
-            let has_limit = |space: &Space| space.is_guarded() && (space.account.keys() > 0 || space.shadow);
+            let has_limit = |space: &Space| {
+                space.is_guarded() && (space.account.keys() > 0 || space.account.scripts.get() > 0)
+            };
             for space in table::select(has_limit) {
                 space.account.measure_written(true);
-                if space.may_evict() && space.account.measured.get() == Measured::Yes {
+                space.forget_lost_scripts();
+                if space.may_evict()
+                    && space.account.measured.get() == Measured::Yes
+                    && !space.upkeep.is_shrinking.get()
+                {
                     shrink(space);
                 }
             }

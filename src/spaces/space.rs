@@ -10,6 +10,7 @@ use crate::host::{Global, Str};
 use crate::namespace::{Logical, Prefix, Role, shadow_login};
 use crate::rewrite::TtlPolicy;
 use crate::settings;
+use crate::usage::cpu::Meter;
 use crate::usage::{Account, Limits, Measured, Policy};
 
 /// Tells a namespace from all others since the module was loaded, also from an earlier tenant of its name.
@@ -31,7 +32,8 @@ pub struct Space {
     pub prefix: Prefix,
     /// The prefix without the shadow's part.
     pub production: Prefix,
-    pub account: Rc<Account>,
+    pub account: Account,
+    pub cpu: Rc<Meter>,
     /// The namespace that holds all of its keys too: one of the roots of test data.
     pub(super) root: Option<Rc<Space>>,
     pub(super) upkeep: Upkeep,
@@ -54,7 +56,8 @@ impl Space {
             id: SpaceId(LAST_ID.get().get()),
             tenant: tenant.map(Into::into),
             shadow,
-            account: Rc::new(Account::new(prefix.bytes().len())),
+            account: Account::new(prefix.bytes().len()),
+            cpu: Rc::default(),
             prefix,
             production,
             root,
@@ -74,12 +77,6 @@ impl Space {
     #[inline]
     pub fn is_registered(&self) -> bool {
         self.born.get().is_some()
-    }
-
-    /// A registered tenant's, or that of its shadow.
-    #[inline(always)]
-    pub fn account(&self) -> Option<&Rc<Account>> {
-        self.is_registered().then_some(&self.account)
     }
 
     /// Visits every account that a write here is charged to.
@@ -110,14 +107,21 @@ impl Space {
 
     #[inline(always)]
     pub fn spend_command(&self) -> Result<()> {
+        self.cpu.check(self.limits().maxcpu).or_else(|error| self.account.reject(error))?;
         if let Some(root) = &self.root {
             root.account.spend_command()?;
         }
         self.account.spend_command()
     }
 
+    /// Whether its memory counts against a quota, or against the limits on test data.
+    #[inline(always)]
+    pub fn counts_memory(&self) -> bool {
+        self.shadow || self.limits().maxmemory > 0
+    }
+
     /// Whether it gives up keys at its quota.
-    pub(super) fn may_evict(&self) -> bool {
+    pub fn may_evict(&self) -> bool {
         let Limits { maxmemory, maxkeys, .. } = self.limits();
         maxmemory | maxkeys != 0 && !self.is_shadow_root() && self.account.policy() != Policy::NoEviction
     }

@@ -35,7 +35,7 @@ pub fn shadow_roots() -> &'static [Rc<Space>] {
 }
 
 /// Those of all namespaces that pass the test.
-pub(super) fn select(mut test: impl FnMut(&Space) -> bool) -> Vec<Rc<Space>> {
+pub fn select(mut test: impl FnMut(&Space) -> bool) -> Vec<Rc<Space>> {
     let [live, shadow] = TABLE.get().tenants.each_ref().map(RefCell::borrow);
     shadow_roots()
         .iter()

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
+use hashlink::LinkedHashMap;
 use smallvec::SmallVec;
 
 use crate::host::Str;
@@ -22,6 +23,14 @@ pub(super) struct Upkeep {
     pub writes: Cell<u64>,
     pub is_shrinking: Cell<bool>,
     pub search: Cell<Option<Box<Search>>>,
+    /// By the hash of their source, the one that the server was asked about last at the end.
+    pub scripts: RefCell<LinkedHashMap<u64, Script, foldhash::quality::RandomState>>,
+}
+
+pub(super) struct Script {
+    pub digest: sha1_smol::Digest,
+    pub bytes: u64,
+    pub booked: Instant,
 }
 
 /// The search for keys to evict, and for those whose time is up.

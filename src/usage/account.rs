@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use super::gauge::Gauge;
 use super::limits::{Limits, Policy};
 use super::measure::Size;
-use super::need::{Moment, Need, Shortage};
+use super::need::{Need, Shortage, When};
 use super::rate::Bucket;
 use super::touch::Touch;
 use crate::error::{Error, Result};
@@ -160,16 +160,12 @@ impl Account {
 
     /// What stands in the way of a write, if it holds that much memory.
     #[inline(always)]
-    pub fn shortage(&self, need: Need, held: u64, moment: Moment) -> Option<Shortage> {
+    pub fn shortage(&self, need: Need, held: u64, when: When) -> Option<Shortage> {
         let Limits { maxmemory, maxkeys, .. } = self.limits.get();
-        if maxkeys > 0
-            && need.new_keys > 0
-            && moment != Moment::LetIn
-            && self.keys() + need.new_keys > maxkeys
-        {
+        if maxkeys > 0 && need.new_keys > 0 && self.keys() + need.new_keys > maxkeys {
             return Some(Shortage::Keys);
         }
-        (!need.fits(held, maxmemory, moment)).then_some(Shortage::Memory)
+        (!need.fits(held, maxmemory, when)).then_some(Shortage::Memory)
     }
 
     /// Whether it makes no difference to the verdict if all of this is new, or replaces what is there.
@@ -188,16 +184,11 @@ impl Account {
     }
 
     /// Takes the key with its bytes. `before` tells what the key held, and must cause no keyspace event.
-    /// False if nobody keeps track of the account's memory.
     #[inline(always)]
-    pub fn touch(
-        &self,
-        db: i32,
-        key: (Arg, &[u8]),
-        touch: Touch,
-        before: impl FnOnce() -> Option<KeyState>,
-    ) -> bool {
-        self.gauge.borrow_mut().as_mut().map(|gauge| gauge.touch(db, key, touch, before)).is_some()
+    pub fn touch(&self, db: i32, key: (Arg, &[u8]), touch: Touch, before: impl FnOnce() -> Option<KeyState>) {
+        if let Some(gauge) = &mut *self.gauge.borrow_mut() {
+            gauge.touch(db, key, touch, before);
+        }
     }
 
     /// Measures the keys written so far. Within a command, a cluster node finds the keys of that

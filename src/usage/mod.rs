@@ -3,7 +3,7 @@
 //! Keys are counted by the namespace's index. Memory is estimated from a sample of fixed size.
 
 mod account;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 pub mod cpu;
 pub mod expiry;
 mod gauge;
@@ -17,6 +17,6 @@ mod touch;
 pub use account::{Account, Measured, read_server_policy, server_policy};
 pub use limits::{Limits, Policy};
 pub use measure::measure;
-pub use need::{Moment, Need, Shortage};
+pub use need::{Need, Shortage, When};
 pub use tally::Tally;
 pub use touch::{Change, Touch};

@@ -11,13 +11,15 @@ pub struct Need {
     /// It is of no such kind, and yet not known to leave things no larger.
     pub may_grow: bool,
     pub bytes: u64,
+    /// What a transaction's deletes give back.
+    pub frees: u64,
     pub new_keys: u64,
 }
 
 /// When a write is judged.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Moment {
-    /// No command is running, so keys may be evicted.
+pub enum When {
+    /// No command is running.
     Between,
     /// In a relay, or at a script's first write.
     Within,
@@ -34,11 +36,12 @@ pub enum Shortage {
 impl Need {
     /// Whether it may run where `held` bytes of `quota` are in use.
     #[inline(always)]
-    pub fn fits(self, held: u64, quota: u64, moment: Moment) -> bool {
+    pub fn fits(self, held: u64, quota: u64, when: When) -> bool {
+        let held = held.saturating_sub(self.frees);
         let after = held.saturating_add(self.bytes);
-        match moment {
+        match when {
             _ if quota == 0 || !(self.grows || self.may_grow) => true,
-            Moment::LetIn => after <= quota + (quota / 6).max(LEAST_LEEWAY),
+            When::LetIn => after <= quota + (quota / 6).max(LEAST_LEEWAY),
             // The last write to be let in may overshoot a little.
             _ if self.grows => held < quota && after <= quota + quota / 16,
             // Such as the `XREADGROUP` that drains a full queue.
@@ -56,12 +59,12 @@ mod tests {
         const QUOTA: u64 = 100 << 20;
         let (stores, unknown) =
             (Need { grows: true, ..Need::default() }, Need { may_grow: true, ..Need::default() });
-        for moment in [Moment::Between, Moment::Within, Moment::LetIn] {
-            assert!(Need::default().fits(9 * QUOTA, QUOTA, moment));
-            assert!(stores.fits(QUOTA - 1, QUOTA, moment) && unknown.fits(QUOTA, QUOTA, moment));
-            assert_eq!(stores.fits(QUOTA, QUOTA, moment), moment == Moment::LetIn);
+        for when in [When::Between, When::Within, When::LetIn] {
+            assert!(Need::default().fits(9 * QUOTA, QUOTA, when));
+            assert!(stores.fits(QUOTA - 1, QUOTA, when) && unknown.fits(QUOTA, QUOTA, when));
+            assert_eq!(stores.fits(QUOTA, QUOTA, when), when == When::LetIn);
             for need in [stores, unknown] {
-                assert!(!Need { bytes: QUOTA / 5, ..need }.fits(QUOTA - 1, QUOTA, moment));
+                assert!(!Need { bytes: QUOTA / 5, ..need }.fits(QUOTA - 1, QUOTA, when));
             }
         }
     }

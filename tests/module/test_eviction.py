@@ -63,7 +63,7 @@ def test_a_volatile_policy_takes_only_keys_with_a_ttl(server, policy):
 def test_a_write_that_could_never_fit_evicts_nothing(server):
     a = tenant(server, "a", "MAXMEMORY", "1mb", "MAXKEYS", 50, "POLICY", "allkeys-random")
     fill(a, 50)
-    assert "memory quota" in a.error("SETRANGE k 9000000 x")
+    assert "memory quota" in a.error("SETRANGE k0 9000000 x")
     assert "key quota" in a.error("MSET", *range(200)) and a("DBSIZE") == 50
 
 

@@ -1,4 +1,4 @@
-"""Near `maxmemory`, test data goes first and then the largest cache, before the server touches anyone else."""
+"""Near `maxmemory`, test data goes first and then the largest cache, and nobody else is touched."""
 
 import json
 
@@ -23,7 +23,7 @@ def evicted(server):
 @pytest.mark.parametrize("policy", POLICIES)
 def test_test_data_makes_room_for_production(start, policy):
     server = start("maxmemory 32mb", f"maxmemory-policy {policy}")
-    root, s, listener = server.root, shadow_login(server), shadow_login(server)
+    root, s, listener = server.root, shadow_login(server), server.connect()
     listener("SUBSCRIBE __ns__:alerts")
     fill(root, "real:", 5000)
     assert fill(s, "k", 8000) > 0
@@ -58,6 +58,7 @@ def test_a_cache_without_a_quota_evicts_its_own_keys_and_not_its_neighbour_s_job
     fill(a, "job", 200, "")
     assert fill(b, "k", 20_000, "") == 0
     assert len(a("KEYS job*")) == 200 and evicted(server) == 0
+    server.root("CONFIG SET maxmemory 0")
     assert b("DBSIZE") == len(server.root("KEYS b:*")) == 20_000 - b.map("NS.USAGE")["evicted"]
 
 

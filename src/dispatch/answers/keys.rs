@@ -11,13 +11,22 @@ use crate::shadow;
 use crate::spaces::{self, Space, flush, listing};
 use crate::tasks::{Work, reply_when_done};
 use crate::usage::Need;
+use crate::usage::cpu::{self, Meter};
+
+fn reply_at_its_cost(
+    ctx: Ctx,
+    meter: Rc<Meter>,
+    work: impl Future<Output = Result<Value>> + 'static,
+) -> Result<()> {
+    reply_when_done(ctx, Work::Reading, cpu::metered(meter, work))
+}
 
 pub fn list(ctx: Ctx, answer: Answer, space: Rc<Space>, args: &[Arg]) -> Result<()> {
     if answer == Answer::Scan {
         return spaces::scan_page(ctx, &space, args);
     }
     let (db, pattern) = (ctx.database(), args.get(1).map(|pattern| pattern.bytes().to_vec()));
-    reply_when_done(ctx, Work::Reading, async move {
+    reply_at_its_cost(ctx, space.cpu.clone(), async move {
         match answer {
             Answer::DbSize => listing::count(&space, db).await.map(Value::from),
             Answer::RandomKey => listing::random_key(&space, db).await,
@@ -36,22 +45,24 @@ pub fn flush(ctx: Ctx, scope: Databases, space: Rc<Space>, args: &[Arg]) -> Resu
         shadow::admit(Need::default(), 0)?;
     }
     let flushing = flush::start(&space, scope, "flush")?;
-    reply_when_done(ctx, Work::Reading, async { flushing.done().await.map(|_| Value::ok()) })
+    reply_at_its_cost(ctx, space.cpu.clone(), async { flushing.done().await.map(|_| Value::ok()) })
 }
 
 pub fn usage(ctx: Ctx, space: Rc<Space>) -> Result<()> {
     if ctx.state().contains(State::CLUSTER | State::REPLICA) {
         return Err(Error::fixed("ERR a cluster's replica cannot measure keys; ask its primary"));
     }
-    reply_when_done(ctx, Work::Reading, async move {
+    reply_at_its_cost(ctx, space.cpu.clone(), async move {
         let (keys, memory) = spaces::measure_now(&space).await?;
         let account = &space.account;
+        cpu::settle();
         let figures = [
             ("keys", keys),
             ("memory", memory),
             ("clients", server::client_count(&space)),
             ("commands", account.commands.get()),
             ("rejected", account.rejected.get()),
+            ("cpu_usec", space.cpu.used_usec()),
             ("evicted", account.evicted.get()),
             ("expired", account.expired.get()),
         ];

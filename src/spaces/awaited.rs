@@ -1,0 +1,62 @@
+//! The keys that connections watch, and those of their queued commands. These will not pass the filter
+//! again, so a flush removes them at its first moment.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::{Rc, Weak};
+
+use crate::host::{Arg, Global, Str};
+use crate::keyspace::{Drain, Names};
+
+#[derive(Default)]
+struct Keys {
+    queued: Vec<Str>,
+    watched: Names,
+}
+
+static ALL: Global<RefCell<Vec<Weak<RefCell<Keys>>>>> = Global::new();
+
+/// Those of one connection, by their stored names.
+#[derive(Default)]
+pub struct Awaited(OnceCell<Rc<RefCell<Keys>>>);
+
+impl Awaited {
+    fn keys(&self) -> &RefCell<Keys> {
+        self.0.get_or_init(|| {
+            let (keys, mut all) = (Rc::default(), ALL.get().borrow_mut());
+            if all.len() == all.capacity() {
+                all.retain(|keys| keys.strong_count() > 0);
+            }
+            all.push(Rc::downgrade(&keys));
+            keys
+        })
+    }
+
+    #[inline]
+    pub fn queue(&self, key: Arg) {
+        self.keys().borrow_mut().queued.push(key.hold());
+    }
+
+    pub fn watch(&self, key: Arg) {
+        self.keys().borrow_mut().watched.insert(key.bytes());
+    }
+
+    #[inline]
+    pub fn clear(&self) {
+        if let Some(keys) = self.0.get() {
+            let Keys { queued, watched } = &mut *keys.borrow_mut();
+            queued.clear();
+            queued.shrink_to(64);
+            *watched = Names::default();
+        }
+    }
+}
+
+pub(super) fn for_each(mut visit: impl FnMut(Arg)) {
+    let all: Vec<_> = ALL.get().borrow().iter().filter_map(Weak::upgrade).collect();
+    for keys in all {
+        let keys = keys.borrow();
+        keys.queued.iter().for_each(|key| visit(key.arg()));
+        let mut watched = Drain::from(keys.watched.clone());
+        while watched.take_some(|name| visit(Str::new(name).arg())) {}
+    }
+}
