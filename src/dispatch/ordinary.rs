@@ -22,7 +22,11 @@ fn check_write(command: &Intercepted, spec: &Spec, session: Option<&Session>) ->
         return Ok(());
     }
     let layout = settings::layout();
-    for (index, usage) in find_keys(spec, command).keys() {
+    let keys = find_keys(spec, command);
+    if let Some(session) = session.filter(|_| spec.rule.wait.is_some()) {
+        session.awaited.block(keys.keys().map(|(index, _)| command.arg(index)));
+    }
+    for (index, usage) in keys.keys() {
         let key = Stored(command.at(index));
         if layout.shadow().strip(key).is_some() {
             note_foreign(command, spec, (index, usage), session);

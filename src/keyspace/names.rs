@@ -258,7 +258,7 @@ mod tests {
 
     fn name(random: &mut fastrand::Rng) -> Vec<u8> {
         let number = random.usize(..40_000);
-        number.to_string().repeat(if number % 97 == 0 { number % 131 } else { 1 }).into()
+        number.to_string().repeat(if number.is_multiple_of(97) { number % 131 } else { 1 }).into()
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The keys that connections watch, and those of their queued commands. These will not pass the filter
+//! The keys that connections watch, and those of their queued and blocked commands. These will not pass the filter
 //! again, so a flush removes them at its first moment.
 
 use std::cell::{OnceCell, RefCell};
@@ -11,6 +11,8 @@ use crate::keyspace::{Drain, Names};
 struct Keys {
     queued: Vec<Str>,
     watched: Names,
+    /// Of the last command that may have blocked.
+    blocked: Vec<Str>,
 }
 
 static ALL: Global<RefCell<Vec<Weak<RefCell<Keys>>>>> = Global::new();
@@ -36,6 +38,12 @@ impl Awaited {
         self.keys().borrow_mut().queued.push(key.hold());
     }
 
+    pub fn block<'k>(&self, keys: impl Iterator<Item = Arg<'k>>) {
+        let blocked = &mut self.keys().borrow_mut().blocked;
+        blocked.clear();
+        blocked.extend(keys.map(Arg::hold));
+    }
+
     pub fn watch(&self, key: Arg) {
         self.keys().borrow_mut().watched.insert(key.bytes());
     }
@@ -43,7 +51,7 @@ impl Awaited {
     #[inline]
     pub fn clear(&self) {
         if let Some(keys) = self.0.get() {
-            let Keys { queued, watched } = &mut *keys.borrow_mut();
+            let Keys { queued, watched, .. } = &mut *keys.borrow_mut();
             queued.clear();
             queued.shrink_to(64);
             *watched = Names::default();
@@ -55,7 +63,7 @@ pub(super) fn for_each(mut visit: impl FnMut(Arg)) {
     let all: Vec<_> = ALL.get().borrow().iter().filter_map(Weak::upgrade).collect();
     for keys in all {
         let keys = keys.borrow();
-        keys.queued.iter().for_each(|key| visit(key.arg()));
+        keys.queued.iter().chain(&keys.blocked).for_each(|key| visit(key.arg()));
         let mut watched = Drain::from(keys.watched.clone());
         while watched.take_some(|name| visit(Str::new(name).arg())) {}
     }

@@ -165,8 +165,8 @@ fn came(db: i32, key: &[u8]) {
     let route = route(Stored(key));
     note_unclaimed(&route);
     // A name that is known already stands for a key that was replaced, or went, without an event.
-    let is_new = route.spaces().fold(true, |is_new, space| space.account.add_key(db, key) && is_new);
-    add_to_size(db, is_new.into());
+    let known = route.spaces().filter(|space| !space.account.add_key(db, key)).count();
+    add_to_size(db, (known == 0).into());
 }
 
 /// Takes a key out of its namespaces, and returns them.

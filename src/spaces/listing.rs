@@ -41,7 +41,8 @@ pub async fn count(space: &Rc<Space>, db: i32) -> Result<u64> {
         return Ok(space.account.index.borrow().count(db));
     }
     steadily(async || {
-        let (mut walk, mut counts) = (Walk::new("count", space, Databases::All, b"*"), BTreeMap::new());
+        let (mut walk, mut counts) =
+            (Walk::new("count", space, Databases::All, b"*").frugally(), BTreeMap::new());
         let before = (LEDGER.get().doubts.get(), space.account.changes.get());
         while walk.next(|db, _, _| *counts.entry(db).or_insert(0) += 1).await? {}
         let mut index = space.account.index.borrow_mut();
@@ -91,7 +92,7 @@ pub async fn rehearse_flush(spaces: &[Rc<Space>]) -> Result<Removed> {
     steadily(async || {
         let mut sum = Removed::default();
         for space in spaces {
-            let mut walk = Walk::new("purge", space, Databases::All, b"*");
+            let mut walk = Walk::new("purge", space, Databases::All, b"*").frugally();
             let mut count =
                 |db, key: host::Arg, state| match space.shadow && is_foreign(db, key.bytes(), state) {
                     true => sum.skipped += 1,
@@ -106,7 +107,7 @@ pub async fn rehearse_flush(spaces: &[Rc<Space>]) -> Result<Removed> {
 
 async fn has_keys(space: &Rc<Space>) -> Result<bool> {
     steadily(async || {
-        let (mut walk, mut found) = (Walk::new("check", space, Databases::All, b"*"), false);
+        let (mut walk, mut found) = (Walk::new("check", space, Databases::All, b"*").frugally(), false);
         while walk.next(|_, _, _| found = true).await? && !found {}
         Ok(found)
     })

@@ -38,7 +38,8 @@ impl Space {
         let started = Instant::now();
         while started.elapsed() < Duration::from_millis(1) {
             let mut has_lost = false;
-            for _ in 0..AT_ONCE.min(self.upkeep.scripts.borrow().len()) {
+            let count = self.upkeep.scripts.borrow().len();
+            for _ in 0..count.min(AT_ONCE) {
                 let Some((id, script)) = self.upkeep.scripts.borrow_mut().pop_front() else { return };
                 let reply =
                     Ctx::background().call(c"SCRIPT", &[b"EXISTS", script.digest.to_string().as_bytes()]);

@@ -144,8 +144,9 @@ pub fn settle(client: Option<u64>) -> bool {
 }
 
 pub(super) fn on_server_event(event: &Event) {
+    UNSETTLED.get().wanted.update(|wanted| wanted || pressure::is_watching());
     match event {
-        Event::BeforeSleep if wants_settling() || pressure::is_watching() => _ = settle(None),
+        Event::BeforeSleep if wants_settling() => _ = settle(None),
         Event::Tick => {
             let has_limit = |space: &Space| {
                 space.is_guarded() && (space.account.keys() > 0 || space.account.scripts.get() > 0)

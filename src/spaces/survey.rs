@@ -40,7 +40,7 @@ struct Survey<'s> {
 
 impl<'s> Survey<'s> {
     fn begin(kind: &'static str, space: &'s Rc<Space>) -> Self {
-        let walk = Walk::new(kind, space, Databases::All, b"*");
+        let walk = Walk::new(kind, space, Databases::All, b"*").frugally();
         let (activity, doubts) = (space.activity(), LEDGER.get().doubts.get());
         Self { space, walk, tally: Tally::begin(&space.account), activity, doubts }
     }

@@ -104,7 +104,7 @@ pub struct Walk {
     cursor: Cursor,
     /// Without an index: how far it had got with one, and the names since, for a scan may repeat them.
     passed: u32,
-    seen: Names,
+    seen: Option<Names>,
     epoch: u64,
     job: Job,
 }
@@ -117,8 +117,14 @@ impl Walk {
             Databases::All => ledger::check_sizes(),
         }
         let job = Job::start(kind, &space.prefix.pattern(pattern));
-        let (space, pattern, seen) = (space.clone(), pattern.to_vec(), Names::default());
+        let (space, pattern, seen) = (space.clone(), pattern.to_vec(), Some(Names::default()));
         Self { space, scope, pattern, remaining: None, cursor: 0, passed: 0, seen, epoch: 0, job }
+    }
+
+    /// Where memory is too short for an index, it is too short to remember the names. A key then comes
+    /// twice if the server's table shrinks meanwhile.
+    pub(super) fn frugally(self) -> Self {
+        Self { seen: None, ..self }
     }
 
     /// Shows `visit` the next few keys, each with its database and its stored name. False at the end.
@@ -147,7 +153,8 @@ impl Walk {
         self.job.progress.advance(count, keys.len() as u64);
         for key in &keys {
             let name = self.space.logical(key.bytes());
-            if (!by_scan || (!is_before(name, self.passed) && self.seen.insert(name)))
+            if (!by_scan
+                || (!is_before(name, self.passed) && self.seen.as_mut().is_none_or(|seen| seen.insert(name))))
                 && let Some(state) = check(db, key.arg())
             {
                 visit(db, key.arg(), state);
@@ -156,7 +163,7 @@ impl Walk {
         self.cursor = next;
         if next == 0 {
             self.passed = 0;
-            ledger::release(vec![std::mem::take(&mut self.seen)]);
+            ledger::release(self.seen.iter_mut().map(std::mem::take).collect());
             self.remaining.as_mut().and_then(Vec::pop);
         }
         Ok(self.remaining.as_ref().is_some_and(|remaining| !remaining.is_empty()))

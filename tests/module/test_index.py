@@ -12,7 +12,12 @@ from harness.commands import ALL_KEYS, random_commands
 from harness.ways import tenant
 
 NEIGHBOUR = Path(__file__).parents[1] / "harness/neighbour.c"
-VIEWS = {"a:": "NS.AS a", "shadow:a:": "NS.SHADOW NS.AS a", "shadow:": "NS.SHADOW", "u:": "NS.AS u"}
+VIEWS = {
+    "a:": "NS.AS a",
+    "shadow:a:": "NS.SHADOW NS.AS a",
+    "shadow:": "NS.SHADOW",
+    "default:": "NS.AS default",
+}
 
 
 def check(server):
@@ -95,7 +100,7 @@ def test_after_a_restart(start, aof):
     server = start(f"appendonly {aof}")
     server.create_tenant("a")
     server.root.pipeline(f"{wrapper} SET k{n} v" for wrapper in VIEWS.values() for n in range(500))
-    server.root.pipeline(["NS.AS a MOVE k1 1", "NS.AS u DEL k2", "SAVE"])
+    server.root.pipeline(["NS.AS a MOVE k1 1", "NS.DEL k2", "SAVE"])
     server.restart()
     check(server)
 
@@ -116,7 +121,7 @@ def test_a_replica_that_loads_aside_serves_its_old_keys_meanwhile(start, outcome
     if outcome == "done":
         replica.catch_up(server)
     else:
-        server.stop(kill=True)
+        server.root.send("SHUTDOWN NOSAVE NOW")
     wait_until(lambda: replica.root.info("persistence")["async_loading"] == "0")
     assert replica.root("NS.AS a DBSIZE") == (301 if outcome == "done" else 2)
     check(replica)

@@ -69,7 +69,8 @@ if HAS.callers:
 def test_a_tenant_is_stopped_within_a_tenth_of_its_memory_quota(server, root, growth):
     a = tenant(server, "a", "MAXMEMORY", QUOTA)
     assert "memory quota" in write_until_refused(a, map(GROWTH[growth], itertools.count()))
-    assert memory(root) == pytest.approx(QUOTA, rel=0.1)
+    # The server's figure leaves out each key's place in its tables.
+    assert memory(root) + 30 * root("DBSIZE") == pytest.approx(QUOTA, rel=0.1)
     assert a("FLUSHDB") == "OK" and a("SET k v") == "OK"
 
 
