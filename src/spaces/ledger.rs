@@ -164,9 +164,11 @@ pub(super) fn note_unclaimed(route: &Route) {
 fn came(db: i32, key: &[u8]) {
     let route = route(Stored(key));
     note_unclaimed(&route);
-    // A name that is known already stands for a key that was replaced, or went, without an event.
-    let known = route.spaces().filter(|space| !space.account.add_key(db, key)).count();
-    add_to_size(db, (known == 0).into());
+    // A name that is known already stands for a key that was replaced, or went, without an event. Unless
+    // the index is in doubt, the size still counts that key.
+    let is_sure = |space: &Space| space.upkeep.checked.get() == Some(LEDGER.get().doubts.get());
+    let counted = route.spaces().filter(|space| !space.account.add_key(db, key) && is_sure(space)).count();
+    add_to_size(db, (counted == 0).into());
 }
 
 /// Takes a key out of its namespaces, and returns them.

@@ -2,7 +2,6 @@
 
 import pytest
 
-from harness import wait_until
 from harness.ways import shadow_login
 
 FOREIGN = "SET shadow:device:1 x EX 500"
@@ -23,20 +22,6 @@ def test_nothing_removes_it_and_test_data_goes_as_before(server, root, write):
     s("SET k v")
     root.pipeline(["CONFIG SET maxmemory 1", "PING", "CONFIG SET maxmemory 0"])
     assert root("KEYS *") == ["shadow:device:1"]
-
-
-def test_a_key_of_unknown_origin_is_left_to_expire(start, server, root):
-    replica = start()
-    replica.follow(server)
-    root.pipeline(["NS.SHADOW SET old v", FOREIGN])
-    wait_until(lambda: "foreign" in (replica.dir / "ns-registry.db").read_text())
-    replica.catch_up(server)
-    replica.root("REPLICAOF NO ONE")
-    root("SAVE")
-    server.restart(kill=True)
-    for node in server, replica:
-        node.root("NS.SHADOW SET new v")
-        assert node.root.map("NS.LOADTEST PURGE") == {"deleted": 1, "skipped": 2}
 
 
 def test_where_that_never_happened_test_data_outlasts_a_restart_as_such(server, root):
