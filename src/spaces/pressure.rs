@@ -140,7 +140,7 @@ pub fn close_hoarders(limit: u64, current: Option<u64>) -> bool {
     sizes.sort_unstable();
     let mut unread: u64 = sizes.iter().map(|&(bytes, _)| bytes).sum();
     let mut is_current_closed = false;
-    while unread > limit / 64
+    while unread > (limit / 64).max(256 << 10)
         && let Some((bytes, id)) = sizes.pop()
     {
         unread -= bytes;

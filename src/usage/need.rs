@@ -41,11 +41,11 @@ impl Need {
         let after = held.saturating_add(self.bytes);
         match when {
             _ if quota == 0 || !(self.grows || self.may_grow) => true,
-            When::LetIn => after <= quota + (quota / 6).max(LEAST_LEEWAY),
+            When::LetIn => after <= quota + (quota / 8).max(LEAST_LEEWAY),
             // The last write to be let in may overshoot a little.
             _ if self.grows => held < quota && after <= quota + quota / 16,
             // Such as the `XREADGROUP` that drains a full queue.
-            _ => after <= quota + quota / 8,
+            _ => after <= quota + quota / 16,
         }
     }
 }

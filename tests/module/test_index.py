@@ -24,7 +24,8 @@ def check(server):
     root = server.connect()
     for db, (prefix, wrapper) in itertools.product((0, 1), VIEWS.items()):
         root("SELECT", db)
-        real = sorted(key[len(prefix) :] for key in root("KEYS", prefix + "*"))
+        # Unlike KEYS, a scan expires what is overdue, which DBSIZE would count.
+        real = sorted({key[len(prefix) :] for key in root.scan_all("MATCH", prefix + "*", "COUNT", 9999)})
         root.hook = lambda command, wrapper=wrapper: [*wrapper.split(), *command]
         assert (root("DBSIZE"), sorted(root("KEYS *"))) == (len(real), real), (db, prefix)
         assert sorted(set(root.scan_all())) == real and root("RANDOMKEY") in (real or [None])
@@ -61,9 +62,7 @@ def test_after_random_commands_and_upheavals_on_a_primary_and_its_replica(start)
         time.sleep(0.002)
         check(server)
         if turn % 10 == 9:
-            server.root.pipeline(
-                ["SELECT 1", "SCAN 0 COUNT 9999", "SELECT 0", "SCAN 0 COUNT 9999", "WAIT 1 9000"]
-            )
+            server.root("WAIT 1 9000")
             check(replica)
 
 
