@@ -55,16 +55,11 @@ fn unload() -> Result<()> {
 }
 
 fn on_server_event(event: Event) {
-    if matches!(event, Event::Swapped(..) | Event::LoadingStarted) {
-        keyspace::databases_changed();
-    }
     compat::valkey::on_server_event(&event);
-    usage::on_server_event(&event);
+    spaces::on_server_event(&event);
     dispatch::on_server_event(&event);
     tenants::on_server_event(&event);
     shadow::on_server_event(&event);
-    if matches!(event, Event::Tick) {
-        tasks::tick();
-    }
+    tasks::on_server_event(&event);
     usage::cpu::on_server_event(&event);
 }

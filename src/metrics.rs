@@ -54,7 +54,11 @@ fn lookahead_state() -> &'static str {
 
 /// An id holds nothing that has a meaning in INFO, and the tenant's free-text name is left out.
 fn tenant_line(info: &Info, tenant: &tenants::Record) {
-    let Some(usage::Books { live, shadow }) = usage::books(tenant.id.as_bytes()) else { return };
+    let [Some(live), Some(shadow)] = [false, true].map(|shadow| spaces::find(tenant.id.as_bytes(), shadow))
+    else {
+        return;
+    };
+    let (live, shadow) = (&live.account, &shadow.account);
     // On Redis 7.0 a count takes a walk over all connections, which is too much for each tenant.
     let clients =
         crate::host::knows_callers().then(|| ("clients", tenants::client_count(tenant.id.as_bytes())));

@@ -10,7 +10,7 @@ use super::{argv, effects, handoff, lookahead, metering, ordinary, transaction};
 use crate::error::Result;
 use crate::host::{self, Intercepted};
 use crate::policy::Moment;
-use crate::rewrite::{Args, Entry, Flags, Kind, Request};
+use crate::rewrite::{Args, Effect, Entry, Flags, Kind, Request};
 use crate::usage::cpu;
 
 #[inline(always)]
@@ -71,7 +71,10 @@ fn in_namespace(
 ) -> Result<()> {
     transaction::check_no_login_queued(session, spec)?;
     // A client must be able to end a transaction, or log in anew, whatever became of its tenant.
-    if spec.rule.kind == Kind::Harmless && (start == 0 || transaction::is_ended_by(spec)) {
+    if spec.rule.kind == Kind::Harmless
+        && spec.rule.effect != Some(Effect::ScriptLoad)
+        && (start == 0 || transaction::is_ended_by(spec))
+    {
         metering::charge_sender(command, session);
         argv::unwrap(command, start);
         return effects::note(command, spec, Some(session));

@@ -17,7 +17,10 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         // The server ends the transaction even when it rejects the `EXEC`.
         scope::close_in_place();
         match session {
-            Some(session) => transaction::exec(command, session),
+            Some(session) => {
+                session.awaited.clear();
+                transaction::exec(command, session)
+            }
             None => redis70::note_exec(),
         }
     }
@@ -51,13 +54,20 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         }
         (Some(Effect::Reset), Some(session)) => {
             transaction::discard(session);
+            session.awaited.clear();
             session.doubt_login();
             session.doubt_database();
             session.has_run.set(false);
             session.patterns.take();
         }
         (Some(Effect::Multi), Some(session)) => transaction::begin(session),
-        (Some(Effect::Discard), Some(session)) => transaction::discard(session),
+        (Some(Effect::Discard), Some(session)) => {
+            session.awaited.clear();
+            transaction::discard(session)
+        }
+        (None, Some(session)) if spec.name == "unwatch" && !session.in_transaction() => {
+            session.awaited.clear()
+        }
         (Some(Effect::Select), Some(session)) => transaction::select(session, command.at(1)),
         (Some(Effect::ConfigSet), Some(session)) => check_config(command, session)?,
         (None, Some(session)) if matches!(spec.rule.kind, Kind::Subscribe | Kind::Unsubscribe) => {

@@ -3,8 +3,9 @@
 use super::script::{calls, scope};
 use super::{catalogue, connection, handoff, session, stranger};
 use crate::host::entry::INTERNAL_ERROR;
-use crate::host::{self, Filter, Intercepted, quirks};
+use crate::host::{self, Filter, Intercepted, Str, quirks};
 use crate::rewrite::Flags;
+use crate::spaces::{self, flush};
 
 pub struct CommandFilter;
 
@@ -12,15 +13,31 @@ impl Filter for CommandFilter {
     #[inline(always)]
     fn filter(command: &mut Intercepted) {
         if host::script_is_running() {
-            return beside_script(command);
+            beside_script(command);
+        } else if !spaces::wants_settling() || settle(command) {
+            from_outside(command);
         }
-        from_outside(command);
+        if flush::is_pending() {
+            (1..command.count()).for_each(|index| flush::touch(command.arg(index)));
+        }
     }
 
     fn refuse(command: &mut Intercepted) {
         let session = command.client_id().and_then(session::find);
         handoff::refuse(command, session.as_deref(), &INTERNAL_ERROR);
     }
+}
+
+/// Settles the last command. False if that has closed the connection of this one.
+#[inline]
+fn settle(command: &mut Intercepted) -> bool {
+    let client = command.client_id();
+    // Another module's call comes in the middle of its command.
+    let goes_on = client.is_some_and(|client| session::of(client).is_none()) || spaces::settle(client);
+    if !goes_on {
+        handoff::reduce_to(command, Str::new(b"ns.closed"));
+    }
+    goes_on
 }
 
 #[inline(always)]

@@ -14,8 +14,8 @@ use crate::error::{Result, error};
 use crate::host::Intercepted;
 use crate::policy::{Moment, Run, Verdict, Watched};
 use crate::rewrite::{self, Flags, Keys, Kind, View};
-use crate::settings;
 use crate::usage::expiry::{Awaited, Watch};
+use crate::{cluster, settings, spaces};
 
 /// Who has sent a command to the filter.
 pub struct Sender<'a> {
@@ -70,7 +70,16 @@ pub fn serve(command: &mut Intercepted, mut call: Call, sender: &Sender) -> Resu
     if moment != Moment::Unproven && call.spec.uses_data(command.count()) {
         call.pay()?;
     }
+    if call.spec.rule.kind != Kind::Data && moment != Moment::Unproven {
+        room::admit_script(&call, command)?;
+    }
     let verdict = world::decide(&call, command, &keys, sender.setting)?;
+    if let Some(session) = sender.session {
+        session.await_keys(command, call.spec, &keys, moment == Moment::Queued);
+        if call.space.shadow {
+            spaces::note_shadow_client(session.id);
+        }
+    }
 
     // Run and settle.
     match verdict {
@@ -158,7 +167,9 @@ fn hand_over(
             call.origin = Origin::Transaction;
         }
         // In a cluster, the relay cannot measure keys of other slots.
-        call.space.for_each_account(|account| account.settle_before(0));
+        if cluster::in_cluster() {
+            call.space.measure_written();
+        }
     }
     handoff::send(command, sender.session, Errand::Run(call));
     Ok(())

@@ -11,9 +11,9 @@ use super::call::Ticket;
 use super::credential::Credential;
 use super::room::Claims;
 use crate::error::Result;
-use crate::host::{self, Ctx, Global, KeyAccess, Str, client_field};
-use crate::rewrite::{Args, Route, parse_integer};
-use crate::spaces::Space;
+use crate::host::{self, Ctx, Global, Intercepted, KeyAccess, Str, client_field};
+use crate::rewrite::{Args, Keys, Route, Spec, parse_integer};
+use crate::spaces::{Awaited, Space};
 use crate::tenants;
 use crate::usage::expiry::Watch;
 
@@ -32,6 +32,7 @@ pub struct Session {
     /// For the command on its way to the relay, or those of a transaction, in order.
     pub tickets: RefCell<VecDeque<Ticket>>,
     pub watch: Cell<Option<Watch>>,
+    pub awaited: Awaited,
     /// The name of a command that came while another module yielded, and so may pass the filter again.
     pub put_off: RefCell<Option<Str>>,
     /// Of `PSUBSCRIBE`, for `PUBSUB NUMPAT`.
@@ -157,6 +158,7 @@ impl Session {
             ),
             tickets: RefCell::default(),
             watch: Cell::new(None),
+            awaited: Awaited::default(),
             put_off: RefCell::default(),
             patterns: RefCell::default(),
         });
@@ -212,6 +214,18 @@ impl Session {
         let tick = SESSIONS.get().ticks.get();
         self.last.replace(proven.then(|| Destination { route, space: space.clone(), tick }));
         Ok((space, proven))
+    }
+
+    /// Keeps the keys of a `WATCH`, or of a command that waits, for a flush that may start meanwhile.
+    #[inline(always)]
+    pub fn await_keys(&self, command: &Intercepted, spec: &Spec, keys: &Keys, is_queued: bool) {
+        if is_queued {
+            keys.keys().for_each(|(index, _)| self.awaited.queue(command.arg(index)));
+        } else if spec.rule.wait.is_some() {
+            self.awaited.block(keys.keys().map(|(index, _)| command.arg(index)));
+        } else if spec.rule.binds_connection {
+            keys.keys().for_each(|(index, _)| self.awaited.watch(command.arg(index)));
+        }
     }
 
     pub fn doubt_login(&self) {

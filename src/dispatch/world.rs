@@ -104,7 +104,7 @@ impl<A: Argv + ?Sized> World for Server<'_, A> {
         // On Redis 7.0 a look may expire the key, which must not happen while it is being booked.
         host::knows_callers()
             && !room::any_reserved()
-            && self.call.space.account().is_some_and(|account| account.is_far_from_limits(bytes, keys))
+            && self.call.space.account.is_far_from_limits(bytes, keys)
     }
 
     #[inline(always)]
@@ -113,6 +113,7 @@ impl<A: Argv + ?Sized> World for Server<'_, A> {
         let may_show = |(index, _)| readthrough::covers(space, self.args.at(index));
         (self.setting.holds_writes_back && spec.may_replicate() && space.is_guarded())
             || (space.reads_through() && self.keys.keys().any(may_show))
+            || room::is_judged_when_it_runs(self.call, self.args, self.setting.moment)
             || valkey::would_move_client(spec, self.args)
     }
 

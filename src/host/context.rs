@@ -27,6 +27,8 @@ bitflags::bitflags! {
         const FROM_PRIMARY = raw::REDISMODULE_CTX_FLAGS_REPLICATED;
         const CLUSTER = raw::REDISMODULE_CTX_FLAGS_CLUSTER;
         const LOADING = raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING;
+        /// The server holds itself to `maxmemory`, which a replica mostly does not.
+        const MAXMEMORY = raw::REDISMODULE_CTX_FLAGS_MAXMEMORY;
         const AOF = raw::REDISMODULE_CTX_FLAGS_AOF;
         const HAS_CHILD = raw::REDISMODULE_CTX_FLAGS_ACTIVE_CHILD;
         const RESP3 = raw::REDISMODULE_CTX_FLAGS_RESP3;

@@ -54,6 +54,12 @@ exported! {
     hashtableIncrementalFindGetResult: fn(*mut c_void, *mut *mut c_void) -> bool;
     hashtableObjectPrefetchValue: fn(*const c_void);
     zmalloc_used_memory: fn() -> usize;
+    freeMemoryGetNotCountedMemory: fn() -> usize;
+    lazyfreeGetPendingObjectsCount: fn() -> usize;
+    getClientOutputBufferMemoryUsage: fn(RawClient) -> usize;
+    freeClientAsync: fn(RawClient);
+    postExecutionUnitOperations: fn();
+    propagatePendingCommands: fn();
 }
 
 static EXPORTED: Global<Exported> = Global::new();

@@ -34,6 +34,7 @@ mod key;
 mod kill;
 mod listeners;
 pub mod lookahead;
+pub mod memory;
 mod metadata;
 mod peek;
 mod quirks;

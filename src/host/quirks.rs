@@ -23,6 +23,12 @@ pub struct Quirks {
     pub scripts_reject_block: bool,
     /// Slots migrate atomically only if every module declares that it copes.
     pub asks_about_migration: bool,
+    /// `MEMORY USAGE` takes each node of a stream's trees for 240 bytes more than it is.
+    pub overstates_trees: bool,
+    /// `MEMORY USAGE` leaves out the unused part of a stream's last block.
+    pub omits_stream_tails: bool,
+    /// `MEMORY USAGE` leaves out the names of a stream's groups, and part of each group and consumer.
+    pub understates_groups: bool,
 }
 
 impl Default for Quirks {
@@ -37,6 +43,9 @@ impl Default for Quirks {
             scripts_need_a_user: scripts_are_a_module,
             scripts_reject_block: release < [7, 4, 0],
             asks_about_migration: valkey,
+            overstates_trees: !valkey && release < [8, 4, 0],
+            omits_stream_tails: !valkey && release >= [8, 4, 0],
+            understates_groups: valkey || release < [8, 4, 0],
         }
     }
 }

@@ -22,7 +22,7 @@ impl Globs {
 }
 
 /// Goes back only to the last star, so no glob takes exponential time.
-fn matches(mut glob: &[u8], mut text: &[u8]) -> bool {
+pub fn matches(mut glob: &[u8], mut text: &[u8]) -> bool {
     let mut last_star: Option<(&[u8], &[u8])> = None;
     loop {
         if let [b'*', rest @ ..] = glob {

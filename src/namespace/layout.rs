@@ -72,6 +72,11 @@ impl Layout {
         &self.shadow
     }
 
+    /// What the keys of all named runs start with. No tenant's name is encoded so.
+    pub fn runs(&self) -> Prefix {
+        Prefix(self.shadow.pattern(b"%ns:").into())
+    }
+
     pub fn tenant(&self, name: &[u8]) -> Result<Prefix> {
         let mut prefix = self.before.clone();
         for &byte in name {
@@ -112,11 +117,6 @@ impl Layout {
             name.extend(rest);
         }
         self.tenant(&name).ok()?.strip(key).map(|_| name)
-    }
-
-    /// A glob for the keys of every name that starts with `start`, which needs no encoding.
-    pub fn pattern_for_names(&self, start: &str) -> Vec<u8> {
-        [&self.before, start.as_bytes(), b"*"].concat()
     }
 }
 

@@ -6,7 +6,7 @@ mod layout;
 mod login;
 mod slot;
 
-pub use glob::Globs;
+pub use glob::{Globs, matches};
 pub use key::{Logical, Prefix, Stored};
 pub use layout::{ALERT_CHANNEL, Layout, LayoutSettings};
 pub use login::{Role, shadow_login};

@@ -11,7 +11,8 @@ mod ttl;
 mod write;
 
 pub use case::{Case, Moment, World};
-pub use claim::Claim;
+pub use claim::{Claim, Claimed};
 pub use decide::{Run, Verdict, decide};
+pub use need::{is_bounded, only_replaces};
 pub use ttl::{Edit, Watched, after_relay};
 pub use write::Write;

@@ -252,7 +252,9 @@ fn a_claim_counts_the_most_keys_that_its_transaction_adds() {
         let mut claim = Claim::default();
         for args in lines.iter().map(|line| words(line)) {
             let Ok(Verdict::Run(run)) = tenant.decide(Moment::Queued, &args) else { panic!("{args:?}") };
-            claim.add(tenant.spec(&args), &*args, &run.write, true, |index| args[index].to_vec());
+            claim.add(tenant.spec(&args), &*args, &run.write, run.write.need, true, |index| {
+                args[index].to_vec()
+            });
         }
         let most_added = |start: &Data| {
             let (mut data, mut most) = (start.clone(), start.len());

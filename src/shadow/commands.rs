@@ -7,9 +7,10 @@ use crate::cluster::{self, ShardWork};
 use crate::commands::{Reader, Subcommand, unknown_option};
 use crate::error::{Error, Result, error, quoted};
 use crate::host::{self, Ctx, State, User, Value};
-use crate::keyspace::{Databases, Removal, Removed};
 use crate::namespace::shadow_login;
 use crate::settings;
+use crate::spaces::flush::{self, Removed};
+use crate::spaces::{self, listing};
 use crate::tasks::{self, Work};
 use crate::tenants::{self, Life, PAUSE_SWITCH, Record, Secret};
 
@@ -165,11 +166,15 @@ impl ShardWork for Purge {
 
     async fn run(self) -> Result<Removed> {
         tenants::check_layout()?;
-        let layout = settings::layout();
-        let inner = self.tenant.map(|tenant| layout.tenant(&tenant)).transpose()?;
-        let prefix = &layout.shadow().around(&inner.unwrap_or_default());
-        Removal { kind: "purge", prefix, scope: Databases::All, spare_foreign: true, dry_run: self.dry_run }
-            .run()
-            .await
+        spaces::listen();
+        let spaces = match self.tenant {
+            Some(tenant) => vec![spaces::get(Some(&tenant), true)?],
+            None => spaces::shadow_roots().to_vec(),
+        };
+        if self.dry_run {
+            listing::rehearse_flush(&spaces).await
+        } else {
+            flush::remove_all(&spaces, "purge").await
+        }
     }
 }

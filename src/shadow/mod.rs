@@ -1,6 +1,7 @@
 //! Load tests on the production server: test data that expires, stays within a budget, and never
 //! changes a production key.
 
+mod cgroup;
 mod commands;
 pub mod readthrough;
 mod status;
@@ -13,12 +14,10 @@ pub use status::Status;
 
 use crate::error::{Error, Result, error, quoted};
 use crate::host::{Event, Global};
-use crate::usage::{self, Need};
+use crate::usage::Need;
 use crate::{cluster, tenants};
 
 const PAUSED: Error = Error::fixed("ERR shadow writes are paused; NS.LOADTEST RESUME lets them go on");
-const OVER_BUDGET: Error =
-    Error::fixed("OOM shadow data has used up ns.shadow-maxmemory; run NS.LOADTEST PURGE, or raise it");
 
 #[derive(Default)]
 struct Counters {
@@ -49,7 +48,6 @@ pub fn admit(need: Need, peak: u64) -> Result<()> {
     let verdict = match need.grows {
         _ if tenants::shadow_is_paused() => Err(PAUSED),
         false => Ok(()),
-        true if !usage::shadow_total().has_room(need.bytes) => Err(OVER_BUDGET),
         true => watermark::admit(peak),
     };
     verdict.map_err(refuse)
@@ -58,14 +56,14 @@ pub fn admit(need: Need, peak: u64) -> Result<()> {
 /// The verdict on a write in a script or transaction that was let in.
 #[inline]
 pub fn admit_further(need: Need, peak: u64) -> Result<()> {
-    if need.grows { watermark::admit_further(peak).map_err(refuse) } else { Ok(()) }
+    if need.grows || need.may_grow { watermark::admit_further(peak).map_err(refuse) } else { Ok(()) }
 }
 
-/// A key without a TTL under the shadow prefix is some application's own.
+/// The key is some application's own.
 #[cold]
 pub fn refuse_foreign(key: &[u8]) -> Error {
     refuse(error!(
-        "NOPERM {} has no TTL, so it is not test data; choose another ns.shadow-prefix",
+        "NOPERM {} has no TTL or was not written by a load test, so it is not test data; choose another ns.shadow-prefix",
         quoted(key)
     ))
 }
@@ -77,7 +75,11 @@ fn refuse(error: Error) -> Error {
 
 /// Counts a write that is going ahead.
 #[inline]
-pub fn charge(at_most: u64) {
+pub fn count_write() {
     COUNTERS.get().writes.update(|count| count + 1);
-    watermark::charge(at_most);
+}
+
+/// The verdict on a script that the shadow has not loaded before.
+pub fn admit_script(bytes: u64) -> Result<()> {
+    watermark::admit_script(bytes).map_err(refuse)
 }

@@ -6,7 +6,8 @@ use super::{COUNTERS, watermark};
 use crate::cluster::{self, ShardWork};
 use crate::error::Result;
 use crate::host::Value;
-use crate::{settings, tenants, usage};
+use crate::usage::Account;
+use crate::{settings, spaces, tenants};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Status {
@@ -18,20 +19,25 @@ pub struct Status {
     writes: u64,
     refused: u64,
     copies: u64,
+    dropped: u64,
 }
 
 impl Status {
     pub fn here() -> Self {
-        let (counters, total) = (COUNTERS.get(), usage::shadow_total_if_counted());
+        let counters = COUNTERS.get();
+        let sum = |figure: fn(&Account) -> u64| {
+            spaces::shadow_roots().iter().map(|root| figure(&root.account)).sum()
+        };
         Self {
             paused: tenants::shadow_is_paused(),
             at_watermark: watermark::is_above(),
             used_percent: (watermark::used() * 1000.0).round() / 10.0,
-            keys: total.map_or(0, |total| total.keys()),
-            memory: total.map_or(0, |total| total.memory()),
+            keys: sum(Account::keys),
+            memory: sum(Account::memory),
             writes: counters.writes.get(),
             refused: counters.refused.get(),
             copies: counters.copies.get(),
+            dropped: sum(|account| account.dropped.get()),
         }
     }
 
@@ -43,7 +49,7 @@ impl Status {
         }
     }
 
-    pub fn figures(&self) -> [(&'static str, u64); 8] {
+    pub fn figures(&self) -> [(&'static str, u64); 9] {
         let settings = settings::get();
         [
             ("watermark", settings.shadow_watermark.get() as u64),
@@ -54,6 +60,7 @@ impl Status {
             ("writes", self.writes),
             ("refused", self.refused),
             ("copies", self.copies),
+            ("dropped", self.dropped),
         ]
     }
 
@@ -68,6 +75,7 @@ impl Status {
             writes: self.writes + other.writes,
             refused: self.refused + other.refused,
             copies: self.copies + other.copies,
+            dropped: self.dropped + other.dropped,
         }
     }
 }
@@ -80,9 +88,10 @@ impl ShardWork for AskStatus {
     type Output = Status;
 
     async fn run(self) -> Result<Status> {
-        let total = usage::shadow_total();
-        usage::surveyed(total).await;
-        total.settle();
+        spaces::listen();
+        for root in spaces::shadow_roots() {
+            spaces::measured(root).await;
+        }
         Ok(Status::here())
     }
 }

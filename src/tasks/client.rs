@@ -2,18 +2,19 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{EXECUTOR, SLICE, Task, poll, run_in};
 use crate::error::{Error, Result};
 use crate::host::{Ctx, State, Value};
 
+/// Long jobs that start together share one slice. After it, each still gets enough for small work.
+const LEAST_SLICE: Duration = Duration::from_micros(50);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Work {
     /// Ends when its client goes.
     Reading,
-    /// Part of a command that the server knows to be a write.
-    Writing,
     /// May wait for the disk, for other nodes or for the end of a pause.
     Admin,
 }
@@ -27,7 +28,13 @@ pub fn reply_when_done(
 ) -> Result<()> {
     let mut work: Task<Result<Value>> = Box::pin(work);
     let can_wait = !ctx.state().intersects(State::CANNOT_WAIT);
-    match poll(&mut work, can_wait.then(|| Instant::now() + SLICE)) {
+    let (started, spent) = (Instant::now(), &EXECUTOR.get().spent_in_commands);
+    let first_slice = SLICE.saturating_sub(spent.get()).max(LEAST_SLICE);
+    let progress = poll(&mut work, can_wait.then(|| started + first_slice));
+    if progress.is_pending() {
+        spent.update(|spent| spent + started.elapsed());
+    }
+    match progress {
         Poll::Ready(outcome) => return outcome.map(|value| ctx.reply(&value)),
         Poll::Pending if !can_wait => {
             return Err(Error::fixed(

@@ -14,7 +14,7 @@ use super::{acl, registry};
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Global, User};
 use crate::namespace::{Role, shadow_login};
-use crate::usage;
+use crate::spaces;
 
 const TOO_MANY: Error =
     Error::fixed("ERR max number of clients reached for this tenant; close some, or have MAXCLIENTS raised");
@@ -57,14 +57,17 @@ pub fn client_count(user: &[u8]) -> u64 {
 /// Counts a client that has shown a good secret, unless the tenant has its fill.
 pub fn admit(client: Option<u64>, credential: &Credential, secret: Hash) -> Result<()> {
     let (connections, id) = (CONNECTIONS.get(), credential.record.id.as_bytes());
-    let account = match Role::of(id) {
-        Role::Plain => usage::books(id).map(|books| books.live),
-        Role::Shadow(tenant) => tenant.and_then(usage::books).map(|books| books.shadow),
+    let space = match Role::of(id) {
+        Role::Plain => spaces::find(id, false),
+        Role::Shadow(tenant) => tenant.and_then(|tenant| spaces::find(tenant, true)),
     };
     let counted_as =
         client.and_then(|client| registry::credential(connections.login_of.borrow().get(&client)?));
     let is_counted = counted_as.is_some_and(|earlier| earlier.record.id == credential.record.id);
-    if let Some(account) = account.filter(|account| account.limits().maxclients > 0 && !is_counted)
+    if let Some(account) = space
+        .as_ref()
+        .map(|space| &space.account)
+        .filter(|account| account.limits().maxclients > 0 && !is_counted)
         && client_count(id) >= account.limits().maxclients
     {
         return account.reject(TOO_MANY);

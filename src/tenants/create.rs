@@ -12,7 +12,7 @@ use crate::commands::Reader;
 use crate::error::{Error, Result, error};
 use crate::host::{self, Ctx, Global, Str, Value};
 use crate::tasks::{self, Turn, TurnGuard, Work};
-use crate::{cluster, settings, usage};
+use crate::{cluster, settings, spaces};
 
 /// How long `CREATE` waits for the last holder's keys to go.
 const DELETION_PATIENCE: Duration = Duration::from_secs(30);
@@ -122,8 +122,8 @@ pub async fn turn_for(id: &str) -> TurnGuard<'static> {
 
 /// A quota holds from the moment that the tenant's keys have been measured.
 pub async fn until_measured(id: &[u8]) {
-    if let Some(books) = usage::books(id) {
-        usage::surveyed(&books.live).await;
+    if let Some(space) = spaces::find(id, false) {
+        spaces::measured(&space).await;
     }
 }
 

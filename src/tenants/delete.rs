@@ -1,9 +1,10 @@
 //! `DELETE`: the tenant is revoked at once, and its record says `Deleting` until every shard has
 //! removed its keys. So the work goes on after a restart or a failover.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::commit::commit;
@@ -14,20 +15,14 @@ use crate::cluster::{self, ShardWork};
 use crate::commands::{Reader, unknown_option};
 use crate::error::Result;
 use crate::host::{Ctx, Global};
-use crate::keyspace::{Databases, Removal};
 use crate::namespace::shadow_login;
-use crate::settings;
-use crate::tasks::{self, Turn, Work};
+use crate::spaces::{self, flush};
+use crate::tasks::{self, Work};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-struct Deletions {
-    driving: Cell<bool>,
-    wiping: Turn,
-}
-
-static DELETIONS: Global<Deletions> = Global::new();
+/// The ids whose deletion this node is driving.
+static RUNNING: Global<RefCell<HashSet<String>>> = Global::new();
 
 pub fn delete(ctx: Ctx, mut args: Reader) -> Result<()> {
     let id = args.value("the tenant")?.to_vec();
@@ -53,24 +48,22 @@ pub fn delete(ctx: Ctx, mut args: Reader) -> Result<()> {
 }
 
 pub fn tick() {
-    let deletions = DELETIONS.get();
-    if deletions.driving.get() || registry::being_deleted().is_empty() {
-        return;
-    }
-    deletions.driving.set(true);
-    tasks::spawn(async {
-        while let Some(id) = registry::being_deleted().pop() {
+    for id in registry::being_deleted().into_iter().filter(|id| RUNNING.get().borrow_mut().insert(id.clone()))
+    {
+        tasks::spawn(async move {
             if finish(&id).await.is_err() {
                 tasks::sleep(RETRY_AFTER).await;
             }
-        }
-        deletions.driving.set(false);
-    });
+            RUNNING.get().borrow_mut().remove(&id);
+        });
+    }
 }
 
 async fn finish(id: &str) -> Result<()> {
     cluster::require_leader()?;
-    let Some(record) = registry::find(id.as_bytes()) else { return Ok(()) };
+    let Some(record) = registry::find(id.as_bytes()).filter(|record| record.life == Life::Deleting) else {
+        return Ok(());
+    };
     // A migration can carry a key from a shard that has not been scanned to one that has.
     while cluster::on_every_shard(Wipe(Record::clone(&record))).await?.iter().sum::<u64>() > 0
         && cluster::in_cluster()
@@ -87,21 +80,12 @@ impl ShardWork for Wipe {
     type Output = u64;
 
     async fn run(self) -> Result<u64> {
-        let _turn = DELETIONS.get().wiping.take().await;
         Update::of(vec![self.0.clone()]).learn().await?;
         // A request that comes late must not hit the next holder of the id.
         if registry::find(self.0.id.as_bytes()).is_none_or(|current| current.life != Life::Deleting) {
             return Ok(0);
         }
-        let live = settings::layout().tenant(self.0.id.as_bytes())?;
-        let mut deleted = 0;
-        for (prefix, spare_foreign) in [(&live, false), (&settings::layout().shadow().around(&live), true)] {
-            deleted +=
-                Removal { kind: "delete", prefix, scope: Databases::All, spare_foreign, dry_run: false }
-                    .run()
-                    .await?
-                    .deleted;
-        }
-        Ok(deleted)
+        let both = [false, true].map(|shadow| spaces::find(self.0.id.as_bytes(), shadow));
+        Ok(flush::remove_all(&Vec::from_iter(both.into_iter().flatten()), "delete").await?.deleted)
     }
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::registry;
 use crate::host::{Arg, Ctx, Global, KeyEvents, KeyListener, State};
 use crate::namespace::Stored;
-use crate::usage;
+use crate::spaces;
 
 static SUBSCRIBED: Global<Cell<KeyEvents>> = Global::new();
 
@@ -17,7 +17,7 @@ pub fn subscribe() {
     let missing = configured - CHANNELS - subscribed.get();
     if configured.intersects(CHANNELS) && !missing.is_empty() && !registry::is_empty() {
         subscribed.set(subscribed.get() | missing);
-        usage::shadow_total();
+        spaces::listen();
         Ctx::background().listen_to_keys::<Publisher>(missing);
     }
 }
@@ -31,7 +31,7 @@ impl KeyListener for Publisher {
             return;
         }
         let key = Stored(key.bytes());
-        usage::for_each_owner(key, |account| {
+        spaces::owners(key).for_each(|account| {
             // A cluster passes every message to all nodes, so a replica's would be a second copy.
             let state = ctx.state();
             if state.contains(State::CLUSTER | State::REPLICA) || state.intersects(State::LOADING) {

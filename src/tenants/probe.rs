@@ -1,7 +1,6 @@
 //! Whether an id is free: of a record, of an ACL user, and of keys on every shard.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,9 +9,8 @@ use super::registry;
 use crate::cluster::{self, ShardWork};
 use crate::error::{Error, Result, error};
 use crate::host::{Global, User};
-use crate::keyspace::{Databases, Scan};
-use crate::namespace::{Stored, shadow_login};
-use crate::{settings, usage};
+use crate::namespace::shadow_login;
+use crate::{settings, spaces, tasks};
 
 /// What self-service ids start with.
 const NUMBERED: &str = "t_";
@@ -55,10 +53,15 @@ pub async fn next_id() -> Result<String> {
     while registry::find(numbered(used.get() + 1).as_bytes()).is_some() {
         used.update(|used| used + 1);
     }
-    let findings = cluster::on_every_shard(Probe::Numbers { after: used.get() }).await?;
-    let is_free =
-        |&number: &u64| !is_taken(number) && findings.iter().all(|found| !found.numbers.contains(&number));
-    Ok(numbered((used.get() + 1..).find(is_free).expect("numbers outlast tenants")))
+    let mut number = used.get() + 1;
+    loop {
+        let findings = cluster::on_every_shard(Probe::Numbers { after: number - 1 }).await?;
+        match findings.iter().map(|found| found.first_free).max().filter(|&free| free > number) {
+            Some(free) => number = free,
+            None if is_taken(number) => number += 1,
+            None => return Ok(numbered(number)),
+        }
+    }
 }
 
 /// Asks a shard what stands in the way of a new tenant.
@@ -71,8 +74,8 @@ pub enum Probe {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
     obstacle: Option<Error>,
-    /// Of self-service ids that have keys, a user or a record.
-    numbers: BTreeSet<u64>,
+    /// Of self-service ids that have no keys, user or record.
+    first_free: u64,
 }
 
 impl ShardWork for Probe {
@@ -86,35 +89,10 @@ impl ShardWork for Probe {
                 Ok(Findings { obstacle: obstacle(&id, adopt).await?, ..Findings::default() })
             }
             Self::Numbers { after } => {
-                Ok(Findings { numbers: numbers_in_use(after).await?, ..Findings::default() })
+                Ok(Findings { first_free: first_free(after).await?, ..Findings::default() })
             }
         }
     }
-}
-
-/// Scans for the names that `pattern` matches, in production and in the shadow, until `visit`
-/// returns true. It gets a shadow key without the shadow prefix.
-async fn search(pattern: &[u8], mut visit: impl FnMut(Stored) -> bool) -> Result<bool> {
-    let shadow = settings::layout().shadow();
-    let shadow_is_empty = usage::shadow_total_if_counted()
-        .and_then(|total| total.exact_counts())
-        .is_some_and(|counts| counts.is_empty());
-    for in_shadow in [false, true].into_iter().filter(|&in_shadow| !(in_shadow && shadow_is_empty)) {
-        let mut scan = Scan::new(
-            "check",
-            Databases::All,
-            &if in_shadow { shadow.pattern(pattern) } else { pattern.to_vec() },
-        );
-        while let Some(batch) = scan.next().await? {
-            if batch
-                .names()
-                .any(|name| visit(Stored(&name[if in_shadow { shadow.bytes().len() } else { 0 }..])))
-            {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
 }
 
 async fn obstacle(id: &str, adopt: bool) -> Result<Option<Error>> {
@@ -125,21 +103,18 @@ async fn obstacle(id: &str, adopt: bool) -> Result<Option<Error>> {
         Err(taken) => Some(taken),
         Ok(()) if adopt => None,
         Ok(()) if has_own_user => Some(error!("ERR an ACL user '{id}' exists already; add ADOPT to replace its passwords and rules")),
-        Ok(()) => search(&prefix.pattern(b"*"), |_| true).await?.then(|| {
+        Ok(()) => spaces::holds_keys(id.as_bytes()).await?.then(|| {
             error!("ERR keys under {} exist already; add ADOPT to give them to this tenant, or choose another id", crate::error::quoted(prefix.bytes()))
         }),
     })
 }
 
-async fn numbers_in_use(after: u64) -> Result<BTreeSet<u64>> {
-    let layout = settings::layout();
-    let mut numbers: BTreeSet<u64> =
-        (after.saturating_add(1)..).take_while(|&number| is_taken(number)).collect();
-    search(&layout.pattern_for_names(NUMBERED), |key| {
-        let digits = layout.name_in(key).and_then(|name| str::from_utf8(name).ok()?.strip_prefix(NUMBERED));
-        numbers.extend(digits.and_then(|digits| digits.parse::<u64>().ok()).filter(|&number| number > after));
-        false
-    })
-    .await?;
-    Ok(numbers)
+/// The first number after this one that is free on this shard.
+async fn first_free(after: u64) -> Result<u64> {
+    let mut number = after.saturating_add(1);
+    while is_taken(number) || spaces::holds_keys(numbered(number).as_bytes()).await? {
+        number += 1;
+        tasks::breathe().await;
+    }
+    Ok(number)
 }

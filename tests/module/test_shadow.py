@@ -199,7 +199,7 @@ def test_purge_takes_one_tenant_or_all_in_every_database(server, root):
 @pytest.mark.parametrize("trouble", ["pause", "failover"])
 def test_purge_survives_trouble_in_the_middle(start, server, root, trouble):
     replica, admin = start(), server.connect()
-    root("EVAL", "for i = 1, 150000 do redis.call('SET', 'shadow:'..i, 1, 'EX', 999) end", 0)
+    root("NS.SHADOW", "EVAL", "for i = 1, 150000 do redis.call('SET', i, 1) end", 0)
     replica.follow(server)
     admin.send("NS.LOADTEST PURGE")
     wait_until(lambda: "purge" in str(root("NS.JOBS")))

@@ -2,14 +2,13 @@
 
 use std::fmt::Write;
 use std::rc::Rc;
-use std::time::Instant;
 
 use crate::dispatch::session;
 use crate::error::Result;
 use crate::host::{self, Arg, CallFlags, Ctx, State, Str, Value, client_field};
-use crate::keyspace::{self, Databases};
 use crate::rewrite::is_word;
 use crate::spaces::Space;
+use crate::spaces::listing::{KeyspaceFigures, keyspace_figures};
 use crate::tasks::{Work, reply_when_done};
 use crate::tenants;
 
@@ -68,10 +67,6 @@ const SETTINGS: [&str; 12] = [
     "timeout",
 ];
 
-/// A count that took a scan is shown again for this many times as long as the scan took: every
-/// connection of some libraries starts with `INFO`.
-const REUSE_FACTOR: u32 = 100;
-
 pub fn info(ctx: Ctx, space: Rc<Space>, args: Vec<Str>) -> Result<()> {
     let is_loading = ctx.state().intersects(State::LOADING);
     reply_when_done(ctx, Work::Reading, async move {
@@ -81,10 +76,9 @@ pub fn info(ctx: Ctx, space: Rc<Space>, args: Vec<Str>) -> Result<()> {
         for (name, fields) in SECTIONS.into_iter().filter(|(name, _)| everything || asked(name)) {
             let mut text = format!("# {name}\r\n");
             if name == "Keyspace" && !is_loading {
-                key_counts(&space)
-                    .await?
-                    .iter()
-                    .for_each(|(db, keys)| _ = write!(text, "db{db}:keys={keys}\r\n"));
+                for KeyspaceFigures { db, keys, expires, avg_ttl } in keyspace_figures(&space) {
+                    _ = write!(text, "db{db}:keys={keys},expires={expires},avg_ttl={avg_ttl}\r\n");
+                }
             }
             own_figures(name, &space)
                 .into_iter()
@@ -104,29 +98,15 @@ pub fn info(ctx: Ctx, space: Rc<Space>, args: Vec<Str>) -> Result<()> {
 }
 
 fn own_figures(section: &str, space: &Space) -> Vec<(&'static str, u64)> {
-    match (section, space.own_account()) {
-        ("Clients", _) => vec![("connected_clients", client_count(space))],
-        ("Memory", Some(account)) => {
+    let account = &space.account;
+    match section {
+        "Clients" => vec![("connected_clients", client_count(space))],
+        "Memory" => {
             vec![("used_memory", account.memory()), ("maxmemory", account.limits().maxmemory)]
         }
-        ("Stats", Some(account)) => vec![("total_commands_processed", account.commands.get())],
+        "Stats" => vec![("total_commands_processed", account.commands.get())],
         _ => Vec::new(),
     }
-}
-
-async fn key_counts(space: &Space) -> Result<Vec<(i32, u64)>> {
-    let recent = || {
-        space.counted.borrow().clone().filter(|(until, _)| Instant::now() < *until).map(|(_, counts)| counts)
-    };
-    if let Some(counts) = space.own_account().and_then(|account| account.exact_counts()).or_else(recent) {
-        return Ok(counts);
-    }
-    let started = Instant::now();
-    let counts = keyspace::count(&space.prefix, Databases::All).await?;
-    if started.elapsed().as_millis() >= 10 {
-        space.counted.replace(Some((Instant::now() + started.elapsed() * REUSE_FACTOR, counts.clone())));
-    }
-    Ok(counts)
 }
 
 pub fn client_count(space: &Space) -> u64 {

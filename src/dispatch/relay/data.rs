@@ -10,7 +10,8 @@ use crate::host::{self, Arg, CallFlags, Ctx, KeyAccess, Parked, Reply, State, St
 use crate::policy::{self, Edit, Moment, Run, Verdict, Write};
 use crate::rewrite::{Flags, KeyRule, KeyUse, Keys, Kind, find_keys, unsorted_option};
 use crate::shadow::readthrough;
-use crate::usage::{self, Need, Touch};
+use crate::spaces::flush;
+use crate::usage::{self, Need, Touch, When};
 
 pub const MIGRATING: Error = Error::fixed("TRYAGAIN the slot of these keys is being migrated");
 
@@ -25,6 +26,12 @@ pub enum Outcome<'c> {
 #[inline]
 pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Outcome<'c>> {
     let keys = if call.spec.rule.kind == Kind::Data { find_keys(call.spec, args) } else { Keys::default() };
+    if flush::is_pending() {
+        keys.keys().for_each(|(index, _)| flush::touch(args[index]));
+        if keys.any(KeyUse::PATTERN) {
+            flush::finish(&call.space);
+        }
+    }
     if call.space.reads_through() {
         return read_through(ctx, call, args, &keys);
     }
@@ -55,16 +62,19 @@ fn read_through<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg], keys: &Keys) -> Res
             command[*index] = production.arg();
         } else if ctx.peek(args[*index]).is_none() {
             let bytes = usage::measure(ctx, production.arg()).unwrap_or(0);
-            room::admit(&call.space, Need { grows: true, bytes, new_keys: 1 }, bytes, false)?;
+            room::admit(
+                &call.space,
+                Need { grows: true, bytes, new_keys: 1, ..Need::default() },
+                bytes,
+                When::Within,
+            )?;
             readthrough::copy(ctx, production.arg(), args[*index])?;
             let deadline = ctx.peek(args[*index]).and_then(|state| state.deadline);
             call.space
                 .ttl_policy()
                 .and_then(|policy| policy.correction(deadline, host::now_ms()))
                 .inspect(|&at| ctx.expire_at(args[*index], at));
-            call.space.for_each_account(|account| {
-                account.touch(ctx.database(), (args[*index], args[*index].bytes()), Touch::UNKNOWN, || None)
-            });
+            call.space.touch(ctx.database(), (args[*index], args[*index].bytes()), Touch::UNKNOWN, || None);
         }
     }
     let setting = Setting {

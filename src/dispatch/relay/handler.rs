@@ -9,11 +9,12 @@ use crate::compat::{redis70, valkey};
 use crate::dispatch::call::{Batch, Call, Errand, Origin, Ticket};
 use crate::dispatch::counters::counters;
 use crate::dispatch::credential::Credential;
-use crate::dispatch::{answers, argv, catalogue, handoff, metering, pipeline, throttle};
+use crate::dispatch::{answers, argv, catalogue, handoff, metering, pipeline, room, throttle};
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, CallFlags, Ctx, Global, Handler, State, Str};
 use crate::rewrite::{Effect, Flags, Kind, Route, Spec, Wrappers, is_word};
 use crate::settings::NEEDS_FILTER;
+use crate::spaces;
 use crate::usage::expiry;
 
 const INTERNAL: Error = Error::fixed("ERR NS.RELAY is the module's own; send the command itself");
@@ -87,6 +88,10 @@ fn identify(ctx: Ctx, spec: &'static Spec, wrappers: Wrappers, command: &[Arg]) 
     let keys = pipeline::plan(&stored, &call)?;
     argv::add_prefix(&mut stored, &keys, &call.space.prefix);
 
+    room::admit_script(&call, &stored)?;
+    if call.space.shadow {
+        spaces::note_shadow_client(client);
+    }
     let is_write = spec.flags.contains(Flags::WRITE) || spec.rule.kind == Kind::Script;
     if host::knows_callers()
         || !(is_write && call.space.is_guarded() && ctx.state().contains(State::IN_TRANSACTION))
