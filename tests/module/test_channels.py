@@ -1,9 +1,12 @@
-"""Messages stay in their namespace."""
+"""Messages and key events come under a namespace's own names, and stay in it."""
 
 import pytest
 
-from harness import HAS
+from harness import HAS, wait_until
+from harness.frames import heard
 from harness.ways import log_in, shadow_login, tenant
+
+modern = pytest.mark.needs("callers")
 
 
 @pytest.fixture
@@ -12,77 +15,323 @@ def connect(server):
     return lambda name: log_in(server, name, secrets[name])
 
 
+def subscribed(client, *commands):
+    assert all("subscribe" in frame[0] for frame in heard(client, *commands))
+    return client
+
+
+def gets_closed(client):
+    """Reads what is still on its way."""
+    try:
+        while client.socket.recv(1 << 20):
+            pass
+    except ConnectionResetError:
+        pass
+    return True
+
+
+@modern
 def test_a_message_reaches_the_tenant_s_own_subscribers(connect):
-    a, a2, b = connect("a"), connect("a"), connect("b")
-    b("PSUBSCRIBE b:*")
-    assert (a("PUBLISH c x"), a("PUBLISH b:c x")) == (0, 0)
-    a2("SUBSCRIBE a:c")
-    assert (a("PUBLISH c x"), a("PUBLISH a:c y")) == (1, 1)
-    assert [a2.read(), a2.read()] == [["message", "a:c", "x"], ["message", "a:c", "y"]]
+    a, b = subscribed(connect("a"), "SUBSCRIBE chat a:chat"), subscribed(connect("b"), "PSUBSCRIBE *")
+    assert (
+        connect("a")("PUBLISH chat m"),
+        connect("b")("PUBLISH chat n"),
+        connect("a")("PUBLISH b:chat o"),
+    ) == (1, 1, 0)
+    assert connect("a")("PUBLISH a:chat p") == 1
+    assert heard(a) == [["message", "chat", "m"], ["message", "a:chat", "p"]]
+    assert heard(b) == [["pmessage", "*", "chat", "n"]]
 
 
-def test_sharded_channels(connect):
-    subscriber = connect("a")
-    subscriber("SSUBSCRIBE a:c")
-    assert (connect("b")("SPUBLISH c x"), connect("a")("SPUBLISH c x")) == (0, 1)
-    assert connect("a")("PUBSUB SHARDCHANNELS") == ["c"]
+@modern
+def test_patterns_are_any_bytes_and_leave_the_acl_alone(connect, root):
+    subscriber, rules = connect("a"), root("ACL GETUSER a")
+    for number in range(1100):
+        assert subscriber(f"PSUBSCRIBE n{number}*") == ["psubscribe", f"n{number}*", 1]
+        assert subscriber("PUNSUBSCRIBE") == ["punsubscribe", f"n{number}*", 0]
+    subscribed(subscriber, ["PSUBSCRIBE", 'é "\n*'])
+    assert connect("a")("PUBLISH", 'é "\nx', "m") == 1
+    assert root("ACL GETUSER a") == rules
 
 
-def test_a_subscription_outside_is_refused_with_the_name_to_use(connect):
-    for command, name in ("SUBSCRIBE news", "a:news"), ("PSUBSCRIBE *", "a:*"), ("SSUBSCRIBE b:c", "a:b:c"):
-        message = connect("a").error(command)
-        assert message.startswith("NOPERM") and (not HAS.callers or f"'{name}'" in message)
+@modern
+def test_an_ordinary_user_hears_and_publishes_by_stored_names(server, connect, root):
+    a, listener = subscribed(connect("a"), "SUBSCRIBE news", "SSUBSCRIBE s"), server.connect()
+    subscribed(listener, "SUBSCRIBE a:news")
+    assert connect("a")("PUBLISH news 1") == 2
+    assert server.user("narrow", "+publish &a:news")("PUBLISH a:news 2") == 2
+    assert root("EVAL", "return redis.call('PUBLISH', 'a:news', 3)", 0) == 2
+    assert root.pipeline(["MULTI", "PUBLISH a:news lost", "DISCARD", "MULTI", "PUBLISH a:news 4", "EXEC"])[
+        -1
+    ] == [2]
+    assert root("SPUBLISH a:s 5") == 1
+    assert heard(a) == [*(["message", "news", text] for text in "1234"), ["smessage", "s", "5"]]
+    assert heard(listener) == [["message", "a:news", text] for text in "1234"]
+    assert connect("a")("PUBSUB NUMSUB news") == ["news", 2]
 
 
-@pytest.mark.needs("callers")
-def test_some_users_get_the_prefix_added(connect, root):
-    root("CONFIG SET ns.subscribe-prefixing a")
-    subscriber = connect("a")
-    assert subscriber("SUBSCRIBE news") == ["subscribe", "a:news", 1]
-    assert subscriber("PSUBSCRIBE n?ws") == ["psubscribe", "a:n?ws", 2]
-    assert (connect("b")("PUBLISH news x"), connect("a")("PUBLISH news x")) == (0, 2)
-    subscriber.read(), subscriber.read()
-    assert subscriber("UNSUBSCRIBE news") == ["unsubscribe", "a:news", 1]
+@modern
+def test_publishing_and_subscribing_need_a_login_and_the_native_permission(server, connect, root):
+    a = subscribed(connect("a"), "PSUBSCRIBE *")
+    for rules, refusal in (
+        ("+@all &other", "access a channel"),
+        ("+@all -publish -subscribe &*", "to run the"),
+    ):
+        for command in "PUBLISH a:c m", "NS.AS a PUBLISH c m", "NS.AS a SUBSCRIBE c":
+            assert refusal in server.user("limited", rules).error(command)
+    narrow = server.user("narrow", "+subscribe +psubscribe &a:c &a:d*")
+    assert narrow.error("NS.AS a PSUBSCRIBE *") == "NOPERM No permissions to access a channel"
+    assert narrow("NS.AS a PSUBSCRIBE d*") == ["psubscribe", "d*", 1]
+    root("CONFIG SET requirepass secret")
+    for command in (
+        "PUBLISH a:c m",
+        "NS.AS a PUBLISH c m",
+        "NS.AS a SUBSCRIBE c",
+        "NS.AS a CLIENT TRACKING ON BCAST",
+    ):
+        assert server.connect().error(command).startswith("NOAUTH")
+    assert server.connect().error("NS.CALL-PUBLISH a:c m").startswith("ERR NS.RELAY is the module's own")
+    assert heard(a) == []
 
 
-@pytest.mark.needs("callers")
-def test_a_pattern_survives_a_change_to_the_tenant_and_a_config_rewrite(server, connect, root):
-    subscriber = connect("a")
-    subscriber("PSUBSCRIBE a:jobs.*")
-    assert connect("a").error("PSUBSCRIBE", 'a:"\n*').startswith("NOPERM")
-    root("NS.TENANT SET a MAXKEYS 5")
-    assert connect("a")("PUBLISH jobs.1 x") == 1
-    root("CONFIG REWRITE")
-    server.restart()
-    assert connect("a")("PING") == "PONG"
+@modern
+def test_a_connection_subscribes_in_one_namespace_at_a_time(server, connect):
+    client = server.connect()
+    assert client("NS.AS a SUBSCRIBE c") == ["subscribe", "c", 1]
+    for command in "NS.AS b SUBSCRIBE c", "SUBSCRIBE c", "NS.SHADOW NS.AS a PSUBSCRIBE *":
+        assert "one namespace at a time" in client.error(command)
+    assert client("NS.AS a PING") == ["pong", ""]
+    assert client("UNSUBSCRIBE") == ["unsubscribe", "c", 0]
+    client("HELLO 3")
+    assert client("SUBSCRIBE c") == ["subscribe", "c", 1]
+    assert "one namespace at a time" in client.error("NS.AS a SUBSCRIBE c")
 
 
-def test_pubsub_counts_the_namespace_alone(connect, server):
+@modern
+def test_reset_and_hanging_up_end_subscriptions(connect):
+    a, resets, leaves = connect("a"), connect("a"), connect("a")
+    subscribed(resets, "SUBSCRIBE c", "PSUBSCRIBE *"), subscribed(leaves, "SSUBSCRIBE s")
+    assert (resets("RESET"), resets("PING"), a("PUBLISH c m")) == ("RESET", "PONG", 0)
+    leaves.close()
+    wait_until(lambda: a("PUBSUB SHARDCHANNELS") == [])
+
+
+@modern
+@pytest.mark.parametrize(
+    "change",
+    [
+        ["NS.TENANT SUSPEND a"],
+        ["NS.TENANT DELETE a"],
+        ["ACL SETUSER backend resetchannels"],
+        ["MULTI", "ACL SETUSER backend resetchannels &a:other", "EXEC"],
+    ],
+)
+def test_a_subscriber_that_loses_its_right_hears_no_more(server, connect, root, change):
+    backend = subscribed(server.user("backend"), "NS.AS a SUBSCRIBE c")
+    for command in change:
+        server.connect()("PUBLISH a:c before")
+        root(command)
+    assert root("PUBLISH a:c after") == 0
+    assert b"after" not in backend.file.read()
+
+
+@modern
+def test_a_subscriber_that_is_rotated_out_or_logs_in_anew_hears_no_more(server, connect, root):
+    rotated, changed = subscribed(connect("a"), "SUBSCRIBE c"), connect("b")
+    changed("HELLO 3"), changed("SUBSCRIBE c")
+    root("NS.TENANT ROTATE a")
+    changed("AUTH default any")
+    assert (root("PUBLISH a:c m"), root("PUBLISH b:c m")) == (0, 0)
+    assert (rotated.file.read(), changed.file.read()) == (b"", b"")
+
+
+@modern
+def test_a_subscriber_outlasts_the_idle_timeout_but_not_its_buffer_limit(connect, root):
+    idle, plain = subscribed(connect("a"), "SUBSCRIBE c"), connect("a")
+    root("CONFIG", "SET", "timeout", 1, "client-output-buffer-limit", "pubsub 1mb 0 0")
+    wait_until(lambda: root("CLIENT LIST").count("user=a ") == 1)
+    root("CONFIG SET timeout 0")
+    assert plain.is_closed() and heard(idle) == []
+    publisher = connect("a")
+    assert 0 in (publisher("PUBLISH", "c", "x" * 200_000) for _ in range(300))
+    assert gets_closed(idle)
+
+
+@modern
+def test_subscriptions_are_bounded(connect):
+    client = connect("a")
+    assert "can hold 250000 subscriptions" in client.error("SUBSCRIBE", *range(250_001))
+    assert client("SUBSCRIBE c") == ["subscribe", "c", 1]
+    assert "32 MB of names" in client.error("PSUBSCRIBE", "x" * (32 << 20))
+    assert client("PING") == ["pong", ""]
+
+
+@modern
+def test_subscribing_and_publishing_wait_out_a_pause(connect, root):
+    subscriber, publisher = subscribed(connect("a"), "SUBSCRIBE c"), connect("a")
+    root("CLIENT PAUSE 350 ALL")
+    assert subscriber("SUBSCRIBE d") == ["subscribe", "d", 2]
+    root("CLIENT PAUSE 100 WRITE")
+    assert publisher("PUBLISH d m") == 1
+
+
+@modern
+def test_client_list_and_info_count_them(connect, root):
+    subscribed(connect("a"), "SUBSCRIBE c d", "PSUBSCRIBE *"), subscribed(connect("b"), "SUBSCRIBE c e f")
     a = connect("a")
-    connect("a")("SUBSCRIBE a:c"), connect("b")("SUBSCRIBE b:d"), server.connect()("SUBSCRIBE c")
-    connect("a")("PSUBSCRIBE a:*"), connect("b")("PSUBSCRIBE b:*")
-    assert (a("PUBSUB CHANNELS"), a("PUBSUB CHANNELS d*")) == (["c"], [])
-    assert a("PUBSUB NUMSUB c a:c b:d") == ["c", 1, "a:c", 1, "b:d", 0]
-    assert not HAS.callers or a("PUBSUB NUMPAT") == 1
+    [line] = a("CLIENT LIST TYPE pubsub").splitlines()
+    assert " flags=P " in line and " sub=2 psub=1 ssub=0 " in line
+    assert [a.info("stats")[f"pubsub_{name}"] for name in ("channels", "patterns")] == ["2", "1"]
+    assert root.info("ns")["ns_pubsub_channels"] == "5"
 
 
-def test_a_tenant_gets_the_events_of_its_own_keys(connect, root):
-    root("CONFIG SET notify-keyspace-events Ex")
-    subscriber = connect("a")
-    subscriber("SUBSCRIBE a:__keyevent@0__:expired")
-    connect("b")("SET z v PX 20"), connect("a")("SET k v PX 50")
-    assert subscriber.read() == ["message", "a:__keyevent@0__:expired", "k"]
-
-    root("CONFIG SET notify-keyspace-events Kh")
-    subscriber("SUBSCRIBE a:__keyspace@2__:h")
-    connect("a").pipeline(["SELECT 2", "HSET h f v", "DEL h"])
-    assert subscriber.read() == ["message", "a:__keyspace@2__:h", "hset"]
-    assert subscriber.is_silent()
+@pytest.mark.needs("io_threads")
+def test_messages_come_whole_and_in_order_with_io_threads(start):
+    server = start("io-threads 3")
+    secret = server.create_tenant("a")
+    subscribers = [server.connect("a", secret) for _ in range(4)]
+    subscribers[0]("HELLO 3")
+    for subscriber in subscribers:
+        heard(subscriber, "SUBSCRIBE c", "SUBSCRIBE d", "SWAPDB 0 1")
+    assert set(server.connect("a", secret).pipeline(f"PUBLISH c {number}" for number in range(3000))) == {4}
+    for subscriber in subscribers:
+        assert [int(frame[2]) for frame in heard(subscriber)] == list(range(3000))
 
 
 def test_shadow_messages_never_reach_production(server, root):
     a, listener = tenant(server, "a"), server.connect()
-    a("SUBSCRIBE a:c"), listener("SUBSCRIBE c")
+    subscribed(a, "SUBSCRIBE c a:c" if HAS.callers else "SUBSCRIBE a:c")
+    subscribed(listener, "PSUBSCRIBE *" if HAS.callers else "PSUBSCRIBE c", "SUBSCRIBE c")
     assert shadow_login(server)("PUBLISH c x") == 0
     assert shadow_login(server, "a")("PUBLISH a:c x") == 0
     assert root("NS.SHADOW NS.AS a PUBLISH c x") == 0
+    assert (heard(a), heard(listener)) == ([], [])
+
+
+@modern
+def test_shadow_subscribers_hear_their_own_shadow(server, root):
+    server.create_tenant("a")
+    whole, of_a = (
+        subscribed(shadow_login(server), "PSUBSCRIBE *"),
+        subscribed(shadow_login(server, "a"), "SUBSCRIBE c"),
+    )
+    listener = subscribed(server.connect(), "SUBSCRIBE shadow:c")
+    assert (root("NS.SHADOW PUBLISH c 1"), root("NS.SHADOW NS.AS a PUBLISH c 2"), root("PUBLISH c 3")) == (
+        1,
+        1,
+        0,
+    )
+    assert (heard(whole), heard(of_a)) == ([["pmessage", "*", "c", "1"]], [["message", "c", "2"]])
+    assert heard(listener) == []
+
+
+@modern
+def test_messages_reach_a_replica_and_count_as_no_change(start, server, root):
+    secret, replica = server.create_tenant("a"), start()
+    replica.follow(server)
+    wait_until(lambda: "a" in replica.root("ACL USERS"))
+    a = subscribed(replica.connect("a", secret), "SUBSCRIBE c", "SSUBSCRIBE c")
+    shadow, ordinary = (
+        subscribed(replica.connect(), "NS.SHADOW SUBSCRIBE c"),
+        subscribed(replica.connect(), "PSUBSCRIBE *"),
+    )
+    changes = root.info("persistence")["rdb_changes_since_last_save"]
+    publisher = server.connect("a", secret)
+    publisher.pipeline(["PUBLISH c 1", "MULTI", "PUBLISH c 2", "SPUBLISH c 3", "EXEC"])
+    publisher("EVAL", "return redis.call('PUBLISH', 'c', 4)", 0)
+    root.pipeline(["PUBLISH a:c 5", "NS.SHADOW PUBLISH c 6"])
+    assert root.info("persistence")["rdb_changes_since_last_save"] == changes
+    replica.catch_up(server)
+    assert replica.connect("a", secret)("PUBLISH c 7") == 2
+    assert [[frame[-1] for frame in heard(client)] for client in (a, shadow, ordinary)] == [
+        list("123457"), ["6"], list("12457"),
+    ]  # fmt: skip
+
+
+@modern
+def test_a_cluster_carries_messages_and_keeps_events_on_their_node(start_cluster):
+    cluster = start_cluster("notify-keyspace-events E$", shards=2, replicas=True)
+    first, second = cluster.primaries
+    secret = cluster.connect().map("NS.TENANT CREATE a")["app_secret"]
+    wait_until(lambda: all("a" in node.root("ACL USERS") for node in cluster.nodes))
+    prefix = first.connect("a", secret).map("NS.WHOAMI")["prefix"]
+    everywhere = [
+        subscribed(node.connect("a", secret), "SUBSCRIBE c __keyevent@0__:set") for node in cluster.nodes
+    ]
+    ordinary = subscribed(second.connect(), "PSUBSCRIBE *c")
+    shadow = subscribed(second.connect(), "NS.SHADOW SUBSCRIBE c")
+    (
+        first.root("NS.SHADOW PUBLISH c 0"),
+        first.connect("a", secret)("PUBLISH c 1"),
+        first.root(f"PUBLISH {prefix}c 2"),
+    )
+    for client in *everywhere, ordinary:
+        assert [client.read()[-1], client.read()[-1]] == ["1", "2"]
+    assert heard(shadow) == [["message", "c", "0"]]
+    first.connect("a", secret)("SET b v")
+    cluster.replicas[0].catch_up(first)
+    event = ["message", "__keyevent@0__:set", "b"]
+    assert [heard(client) for client in everywhere] == [[event], [], [event], []]
+
+    # The channel b is in slot 3300, which the first shard has.
+    assert second.connect("a", secret).error("SSUBSCRIBE b") == f"MOVED 3300 127.0.0.1:{first.port}"
+    assert second.connect("a", secret).error("SPUBLISH b m") == f"MOVED 3300 127.0.0.1:{first.port}"
+    assert first.connect("a", secret).error("SSUBSCRIBE b f").startswith("CROSSSLOT")
+    sharded = [subscribed(node.connect("a", secret), "SSUBSCRIBE b") for node in (first, cluster.replicas[0])]
+    first.connect("a", secret)("DEL b")
+    source, target = first.root("CLUSTER MYID"), second.root("CLUSTER MYID")
+    (
+        second.root(f"CLUSTER SETSLOT 3300 IMPORTING {source}"),
+        first.root(f"CLUSTER SETSLOT 3300 MIGRATING {target}"),
+    )
+    assert first.connect("a", secret)("SPUBLISH b m") == 1
+    assert [client.read() for client in sharded] == 2 * [["smessage", "b", "m"]]
+    second.root(f"CLUSTER SETSLOT 3300 NODE {target}"), first.root(f"CLUSTER SETSLOT 3300 NODE {target}")
+    assert [client.read() for client in sharded] == 2 * [["sunsubscribe", "b", 0]]
+    assert sharded[0].error("SSUBSCRIBE b") == f"MOVED 3300 127.0.0.1:{second.port}"
+
+
+@modern
+def test_a_tenant_chooses_the_events_of_its_own_keys(connect, root):
+    a, b = connect("a"), connect("b")
+    listeners = [subscribed(connect(name), "PSUBSCRIBE __key*") for name in "ab"]
+    root("CONFIG SET notify-keyspace-events Kh")
+    assert a("CONFIG SET notify-keyspace-events Ex") == "OK"
+    assert [client("CONFIG GET notify-keyspace-events")[1] for client in (a, b, root)] == ["xE", "hK", "hK"]
+    assert "Invalid event class" in a.error("CONFIG SET notify-keyspace-events ?")
+    assert a.error("CONFIG SET notify-keyspace-events Ex maxmemory 1").startswith("NOPERM")
+    for client in b, a:
+        client.pipeline(["SELECT 2", "HSET h f v", "SET k v PX 30"])
+    assert listeners[0].read()[2:] == ["__keyevent@2__:expired", "k"]
+    assert [[frame[2:] for frame in heard(listener)] for listener in listeners] == [
+        [],
+        [["__keyspace@2__:h", "hset"]],
+    ]
+
+
+def test_events_also_come_on_stored_channel_names(server, connect, root):
+    root("CONFIG SET notify-keyspace-events Ex")
+    subscriber = subscribed(
+        server.connect() if HAS.callers else connect("a"), "SUBSCRIBE a:__keyevent@0__:expired"
+    )
+    connect("b")("SET z v PX 20"), connect("a")("SET k v PX 50")
+    assert subscriber.read() == ["message", "a:__keyevent@0__:expired", "k"]
+
+
+def test_pubsub_counts_the_namespace_alone(connect, server):
+    a, own = connect("a"), "" if HAS.callers else "a:"
+    subscribed(connect("a"), f"SUBSCRIBE {own}c", f"SSUBSCRIBE {own}s", f"PSUBSCRIBE {own}*")
+    connect("b")("SUBSCRIBE b:d"), server.connect()("SUBSCRIBE c")
+    assert (a("PUBSUB CHANNELS"), a("PUBSUB CHANNELS d*"), a("PUBSUB SHARDCHANNELS")) == (["c"], [], ["s"])
+    assert a("PUBSUB NUMSUB c b:d") == ["c", 1, "b:d", 0]
+    assert "wrong number of arguments" in a.error("PUBSUB CHANNELS a b")
+    assert not HAS.callers or a("PUBSUB NUMPAT") == 1
+
+
+def test_a_server_whose_filter_knows_no_callers_subscribes_by_stored_names(connect):
+    if HAS.callers:
+        pytest.skip("the server has callers")
+    a, subscriber = connect("a"), subscribed(connect("a"), "SUBSCRIBE a:c")
+    assert a.error("SUBSCRIBE c").startswith("NOPERM")
+    assert (connect("b")("PUBLISH c w"), a("PUBLISH c x"), a("PUBLISH a:c y")) == (0, 1, 1)
+    assert heard(subscriber) == [["message", "a:c", "x"], ["message", "a:c", "y"]]

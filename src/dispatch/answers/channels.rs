@@ -1,54 +1,116 @@
-//! `PUBSUB`, for the channels of one namespace.
+//! The commands for channels, key events and client-side caching, in a namespace that is known.
 
-use crate::dispatch::session;
-use crate::error::Result;
-use crate::host::{self, Arg, Ctx, Value};
-use crate::namespace::Stored;
+use crate::channels::{self, Family, tracking};
+use crate::dispatch::call::Call;
+use crate::error::{Error, Result};
+use crate::host::{self, Arg, Ctx, KeyAccess, Value};
+use crate::rewrite::{Kind, Spec};
 use crate::settings::NEEDS_FILTER;
-use crate::spaces::Space;
 
-/// As with `PUBLISH`, a name that has the prefix already stays as it is.
-fn stored(space: &Space, name: &[u8]) -> Vec<u8> {
-    space.prefix.pattern(space.prefix.strip(Stored(name)).map_or(name, |logical| logical.0))
+const NO_AUTH: Error = Error::fixed("NOAUTH Authentication required.");
+
+fn family(spec: &Spec) -> Family {
+    match spec.name.as_str() {
+        "psubscribe" | "punsubscribe" => Family::Pattern,
+        "ssubscribe" | "sunsubscribe" | "spublish" | "pubsub|shardchannels" | "pubsub|shardnumsub" => {
+            Family::Shard
+        }
+        _ => Family::Channel,
+    }
 }
 
-pub fn active(ctx: Ctx, space: &Space, args: &[Arg]) -> Result<()> {
-    let pattern = stored(space, args.get(2).map_or(b"*", |pattern| pattern.bytes()));
-    // Further arguments are the server's to reject.
-    let words: Vec<&[u8]> =
-        [args[1].bytes(), &pattern].into_iter().chain(args.iter().skip(3).map(|arg| arg.bytes())).collect();
-    let reply = ctx.call(c"PUBSUB", &words)?;
-    let names = reply.get().items().filter_map(|name| space.prefix.strip(Stored(name.bytes())));
-    ctx.reply(&Value::Array(names.map(|name| name.0.into()).collect()));
+/// `PUBLISH`, `SUBSCRIBE` and their kin. They come under a name that needs no login and no permission, so
+/// that an ACL need grant only the native command, and so they are checked here.
+pub fn carry(ctx: Ctx, mut call: Call, args: &[Arg]) -> Result<()> {
+    let credential = call.credential.clone();
+    let user = credential.name.arg();
+    channels::check_supported()?;
+    if user.bytes() == b"default" && host::must_log_in(call.client) {
+        return Err(NO_AUTH);
+    }
+    let family = family(call.spec);
+    if call.spec.rule.kind == Kind::Unsubscribe {
+        return channels::unsubscribe(ctx, &call.space, family, &args[1..]);
+    }
+    call.space.check_open()?;
+    if call.spec.rule.kind == Kind::Subscribe {
+        return channels::subscribe(ctx, &call.space, user, family, &args[1..]);
+    }
+    let sharded = family == Family::Shard;
+    if !credential.has_registry_acl() || credential.read_only {
+        channels::check_publish(user, &[call.native_name().arg(), args[1], args[2]])?;
+    }
+    call.pay()?;
+    ctx.reply(&channels::publish(&call.space, sharded, args[1], args[2])?.into());
     Ok(())
 }
 
-pub fn subscribers(ctx: Ctx, space: &Space, args: &[Arg]) -> Result<()> {
-    let channels: Vec<Vec<u8>> = args[2..].iter().map(|name| stored(space, name.bytes())).collect();
-    let words: Vec<&[u8]> = [args[1].bytes()].into_iter().chain(channels.iter().map(Vec::as_slice)).collect();
-    let reply = ctx.call(c"PUBSUB", &words)?;
-    let counts = reply.get().pairs().map(|(_, count)| Value::Integer(count.integer().unwrap_or(0)));
-    ctx.reply(&Value::Array(
-        args[2..].iter().zip(counts).flat_map(|(name, count)| [name.bytes().into(), count]).collect(),
-    ));
+/// The `PUBLISH` of an ordinary user, of its script or of the primary, on a namespace's channel.
+pub fn publish_from_outside(ctx: Ctx, spec: &Spec, args: &[Arg]) -> Result<()> {
+    if let Some(user) = ctx.user_name() {
+        if host::must_log_in(ctx.client_id()) {
+            return Err(NO_AUTH);
+        }
+        channels::check_publish(user.arg(), &[host::Str::new(spec.name.as_bytes()).arg(), args[1], args[2]])?;
+    }
+    ctx.reply(&channels::publish_from_outside(family(spec) == Family::Shard, args[1], args[2])?.into());
     Ok(())
 }
 
-pub fn patterns(ctx: Ctx, space: &Space) -> Result<()> {
+pub fn active(ctx: Ctx, call: &Call, args: &[Arg]) -> Result<()> {
+    if args.len() > 3 {
+        // In the server's own words.
+        return ctx.call_with(c"PUBSUB", host::CallFlags::empty(), &args[1..]).ok().map(drop);
+    }
+    let names = channels::active_channels(&call.space, family(call.spec), args.get(2).copied())?;
+    ctx.reply(&Value::Array(names.into_iter().map(Value::Bulk).collect()));
+    Ok(())
+}
+
+pub fn subscribers(ctx: Ctx, call: &Call, args: &[Arg]) -> Result<()> {
+    let counts = channels::subscriber_counts(&call.space, family(call.spec), &args[2..])?;
+    let pairs = args[2..].iter().zip(counts).flat_map(|(name, count)| [name.bytes().into(), count.into()]);
+    ctx.reply(&Value::Array(pairs.collect()));
+    Ok(())
+}
+
+pub fn patterns(ctx: Ctx, call: &Call) -> Result<()> {
+    ctx.reply(&channels::pattern_count(&call.space)?.into());
+    Ok(())
+}
+
+/// `CONFIG SET notify-keyspace-events`, the one setting that the rewrite lets through.
+pub fn choose_events(ctx: Ctx, call: &Call, args: &[Arg]) -> Result<()> {
+    call.credential.check_namespace(ctx.database(), &call.space, KeyAccess::Write)?;
+    channels::set_event_letters(&call.space, args[3].bytes())?;
+    ctx.reply(&Value::ok());
+    Ok(())
+}
+
+/// `sent` is what the client has sent, and `native` what the filter has left for the server.
+pub fn track(ctx: Ctx, call: &Call, sent: &[Arg], native: &[Arg]) -> Result<()> {
     if !host::knows_callers() {
         return Err(NEEDS_FILTER);
     }
-    let mut patterns = foldhash::HashSet::default();
-    for session in session::all() {
-        patterns.extend(
-            session
-                .patterns
-                .borrow()
-                .iter()
-                .filter(|pattern| space.prefix.strip(Stored(pattern)).is_some())
-                .cloned(),
-        );
+    channels::check_supported()?;
+    call.space.check_open()?;
+    // The registry's ACL lacks the native command, whose `BCAST` would tell all keys of a server without the module.
+    if !call.credential.is_registered() {
+        call.check_acl(ctx.database(), sent)?;
     }
-    ctx.reply(&(patterns.len() as u64).into());
+    let words: Vec<&[u8]> = sent[2..].iter().map(|word| word.bytes()).collect();
+    tracking::configure(ctx, &call.space, call.credential.name.arg(), &words, || {
+        ctx.run_as_client_tracking(native)
+    })
+}
+
+pub fn caching(ctx: Ctx, call: &Call, args: &[Arg]) -> Result<()> {
+    tracking::caching_reply(call.client, args[2].bytes())?;
+    ctx.reply(&Value::ok());
+    Ok(())
+}
+
+pub fn tracking_info(ctx: Ctx) -> Result<()> {
+    tracking::describe(ctx);
     Ok(())
 }

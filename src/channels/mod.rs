@@ -1,0 +1,77 @@
+//! Channels, key events and client-side caching under a namespace's own names.
+//!
+//! The server cannot rename what it delivers. So the module keeps each namespace's subscriptions
+//! and tracked keys in tables of its own, and writes the frames itself. On Redis 7.0, whose filter
+//! knows no connection, subscriptions stay the server's, under stored names.
+
+mod by_prefix;
+mod envelope;
+mod frames;
+mod key_events;
+mod listing;
+mod permission;
+mod publish;
+mod shards;
+mod subscriber;
+mod subscriptions;
+mod topics;
+pub mod tracking;
+
+pub use envelope::is_envelope;
+pub use key_events::{event_letters, set_event_letters};
+pub use listing::{active_channels, pattern_count, subscriber_counts};
+pub use permission::{check_publish, doubt_permissions};
+pub use publish::{alert, concerns_a_namespace, on_envelope, publish, publish_from_outside};
+pub use subscriber::Family;
+pub use subscriptions::{
+    ONE_NAMESPACE, forget, is_restricted, lift_mode, restore_mode, subscribe, subscribed_in,
+    subscriptions_of, unsubscribe,
+};
+pub use topics::{Figures, figures};
+pub use tracking::flushed;
+
+use crate::cluster;
+use crate::error::{Error, Result};
+use crate::host::{self, Event};
+
+/// Fails on a server that does not let the module write to connections.
+pub fn check_supported() -> Result<()> {
+    if host::can_reach_connections() && host::can_publish() {
+        return Ok(());
+    }
+    Err(Error::fixed(
+        "ERR this server's build does not export the functions that channels and client-side caching need in a namespace",
+    ))
+}
+
+pub fn load() {
+    cluster::deliver_bytes_to(envelope::ON_THE_BUS, on_envelope);
+    key_events::listen_to_configured();
+}
+
+/// Closes the connections that would go on waiting for what only the module sends.
+pub fn unload() {
+    subscriptions::close_all();
+    tracking::close_all();
+}
+
+pub fn on_server_event(event: &Event) {
+    match *event {
+        Event::Tick => {
+            permission::tick();
+            subscriptions::tick();
+            tracking::tick();
+        }
+        Event::BeforeSleep => tracking::end_round(),
+        Event::Disconnected(client) => {
+            forget(client);
+            tracking::forget(client);
+        }
+        Event::Flushed(_) => tracking::server_flushed(),
+        Event::Swapped(..) => tracking::invalidate_everything(false),
+        Event::Configured(b"ns.shadow-readthrough") => tracking::invalidate_everything(true),
+        Event::Configured(b"tracking-table-max-keys") => tracking::read_limit(),
+        Event::Configured(b"notify-keyspace-events") => key_events::listen_to_configured(),
+        _ => {}
+    }
+}

@@ -1,0 +1,101 @@
+//! One connection with subscriptions, and whether it may still hear them.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use foldhash::HashSet;
+
+use super::permission;
+use crate::host::{Connection, Ctx, Str};
+use crate::spaces::Space;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    Channel,
+    Pattern,
+    Shard,
+}
+
+impl Family {
+    pub const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::Shard];
+
+    pub fn subscribe(self) -> &'static str {
+        ["subscribe", "psubscribe", "ssubscribe"][self as usize]
+    }
+
+    pub fn unsubscribe(self) -> &'static str {
+        ["unsubscribe", "punsubscribe", "sunsubscribe"][self as usize]
+    }
+}
+
+/// A logical channel or pattern.
+pub type Name = Rc<[u8]>;
+
+pub struct Subscriber {
+    pub connection: Rc<Connection>,
+    pub space: Rc<Space>,
+    /// By family.
+    pub names: RefCell<[HashSet<Name>; 3]>,
+    /// Of all those names together.
+    pub bytes: Cell<usize>,
+    /// It is known to speak RESP2, in which a subscriber may send little else.
+    pub is_restricted: Cell<bool>,
+    user: Str,
+    checked_at: Cell<u64>,
+    is_cut_off: Cell<bool>,
+}
+
+impl Subscriber {
+    pub fn new(connection: Rc<Connection>, space: Rc<Space>, user: Str) -> Self {
+        Self {
+            connection,
+            space,
+            names: RefCell::default(),
+            bytes: Cell::new(0),
+            is_restricted: Cell::new(false),
+            user,
+            checked_at: Cell::new(permission::epoch()),
+            is_cut_off: Cell::new(false),
+        }
+    }
+
+    pub fn counts(&self) -> [usize; 3] {
+        self.names.borrow().each_ref().map(HashSet::len)
+    }
+
+    /// The number that a confirmation shows.
+    pub fn count_for(&self, family: Family) -> usize {
+        let [channels, patterns, shards] = self.counts();
+        if family == Family::Shard { shards } else { channels + patterns }
+    }
+
+    /// Closes the connection if it may not, as the server does with its own subscribers.
+    #[inline(always)]
+    pub fn may_hear(&self) -> bool {
+        if self.checked_at.get() != permission::epoch() {
+            self.check();
+        }
+        !self.is_cut_off.get()
+    }
+
+    #[cold]
+    fn check(&self) {
+        self.checked_at.set(permission::epoch());
+        let user = Ctx::background().user_of_client(self.connection.id);
+        let allows = |family: Family| {
+            let names = &self.names.borrow()[family as usize];
+            let each = names.iter().map(|name| &**name);
+            names.is_empty()
+                || permission::check_subscribe(self.user.arg(), &self.space, family.subscribe(), each).is_ok()
+        };
+        if user.is_none_or(|user| user.bytes() != self.user.bytes()) || !Family::ALL.into_iter().all(allows) {
+            self.cut_off();
+        }
+    }
+
+    pub fn cut_off(&self) {
+        if !self.is_cut_off.replace(true) {
+            Ctx::background().close_client(self.connection.id);
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The names under which the commands for channels and tracking come to the relay. They declare no keys.
+
+use super::usage_line::metadata;
+use crate::channels;
+use crate::dispatch::handoff::{PUBLISH_CARRIER, SUBSCRIBE_CARRIER, TRACKING_CARRIER};
+use crate::dispatch::relay::Relay;
+use crate::error::Result;
+use crate::host::{self, Arg, Ctx, Handler};
+
+pub fn register(ctx: Ctx) -> Result<()> {
+    if !host::knows_callers() {
+        return Ok(());
+    }
+    let internal = |flags: &str, categories| {
+        let summary = "Internal: the module rewrites commands into this one.";
+        metadata(1, "[argument ...]", summary, &format!("allow-loading allow-stale {flags}"), categories)
+    };
+    ctx.create_command::<Relay>(PUBLISH_CARRIER, &internal("no-auth pubsub fast may-replicate", "pubsub fast"))?;
+    ctx.create_command::<Subscribing>(SUBSCRIBE_CARRIER, &internal("no-auth pubsub deny-script", "pubsub slow"))?;
+    ctx.create_command::<Relay>(TRACKING_CARRIER, &internal("deny-script", "connection slow"))
+}
+
+struct Subscribing;
+
+impl Handler for Subscribing {
+    fn run(ctx: Ctx, args: &[Arg]) -> Result<()> {
+        channels::restore_mode(ctx.client_id());
+        Relay::run(ctx, args)
+    }
+}
