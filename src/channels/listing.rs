@@ -57,7 +57,7 @@ pub fn subscriber_counts(space: &Space, family: Family, channels: &[Arg]) -> Res
 
 pub fn pattern_count(space: &Space) -> Result<u64> {
     if host::knows_callers() {
-        Ok(topics::figures(Some(space)).patterns)
+        Ok(topics::counts(Some(space))[Family::Pattern as usize])
     } else {
         Err(settings::NEEDS_FILTER)
     }

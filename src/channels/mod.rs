@@ -11,6 +11,7 @@ mod key_events;
 mod listing;
 mod permission;
 mod publish;
+mod report;
 mod shards;
 mod subscriber;
 mod subscriptions;
@@ -22,12 +23,11 @@ pub use key_events::{event_letters, set_event_letters};
 pub use listing::{active_channels, pattern_count, subscriber_counts};
 pub use permission::{check_publish, doubt_permissions};
 pub use publish::{alert, concerns_a_namespace, on_envelope, publish, publish_from_outside};
+pub use report::{amend_client_line, figures};
 pub use subscriber::Family;
 pub use subscriptions::{
-    ONE_NAMESPACE, forget, is_restricted, lift_mode, restore_mode, subscribe, subscribed_in,
-    subscriptions_of, unsubscribe,
+    ONE_NAMESPACE, forget, is_restricted, lift_mode, restore_mode, subscribe, subscribed_in, unsubscribe,
 };
-pub use topics::{Figures, figures};
 pub use tracking::flushed;
 
 use crate::cluster;

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result, error, quoted};
-use crate::host::{Arg, Global, KeyAccess, Str, User};
+use crate::host::{Arg, Ctx, Global, KeyAccess, Str, User};
 use crate::namespace::ALERT_CHANNEL;
 use crate::spaces::Space;
 
@@ -53,8 +53,11 @@ pub fn check_broadcast(user: Arg, space: &Space) -> Result<()> {
 }
 
 /// The server's own refusal of `command` on a channel.
-fn refusal(acl: &User, user: Arg, command: Arg) -> Error {
-    if acl.may_run(ANY_DATABASE, &[command]) {
+fn refusal(user: Arg, command: Arg) -> Error {
+    let mut question = vec![b"DRYRUN", user.bytes(), command.bytes(), b"c"];
+    question.extend(command.bytes().ends_with(b"publish").then_some(b"m".as_slice()));
+    let verdict = Ctx::background().call(c"ACL", &question);
+    if !verdict.is_ok_and(|verdict| verdict.get().bytes().ends_with(b" command")) {
         return NO_CHANNEL;
     }
     error!(
@@ -70,10 +73,7 @@ fn ask(user: Arg, question: impl FnOnce(&User) -> Result<()>) -> Result<()> {
 
 /// Takes a whole `PUBLISH` or `SPUBLISH`.
 pub fn check_publish(user: Arg, command: &[Arg; 3]) -> Result<()> {
-    ask(
-        user,
-        |acl| if acl.may_run(ANY_DATABASE, command) { Ok(()) } else { Err(refusal(acl, user, command[0])) },
-    )
+    ask(user, |acl| if acl.may_run(ANY_DATABASE, command) { Ok(()) } else { Err(refusal(user, command[0])) })
 }
 
 /// The server allows a pattern only if the ACL has that very text. Here the pattern for the whole
@@ -100,7 +100,7 @@ pub fn check_subscribe<'n>(
         if (has_namespace && !space.shadow) || names.all(may_hear) {
             Ok(())
         } else {
-            Err(refusal(acl, user, command.arg()))
+            Err(refusal(user, command.arg()))
         }
     })
 }

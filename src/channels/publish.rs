@@ -73,7 +73,7 @@ fn namespace_of(channel: &[u8]) -> Option<Prefix> {
 
 /// Whether an ordinary `PUBLISH` on this channel has to go through [`publish_from_outside`].
 pub fn concerns_a_namespace(channel: &[u8]) -> bool {
-    namespace_of(channel).is_some()
+    namespace_of(channel).is_some() && host::can_reach_connections()
 }
 
 /// All that the native command does, and the delivery in the namespace.

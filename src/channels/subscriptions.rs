@@ -53,6 +53,13 @@ pub fn subscriptions_of(client: u64) -> Option<[usize; 3]> {
     find(client).map(|subscriber| subscriber.counts())
 }
 
+/// How many connections subscribe in one namespace, or in any.
+pub fn count(space: Option<&Space>) -> u64 {
+    let by_client = SUBSCRIBERS.get().by_client.borrow();
+    by_client.values().filter(|subscriber| space.is_none_or(|space| space.id == subscriber.space.id)).count()
+        as u64
+}
+
 /// Lets the command in the filter reach a handler of ours, which calls [`restore_mode`].
 pub fn lift_mode(client: u64) {
     find(client).inspect(|subscriber| subscriber.connection.lift_subscribed_mode());

@@ -151,18 +151,8 @@ impl Topics {
     }
 }
 
-/// The channels, patterns and shard channels that have subscribers, as `INFO` counts them.
-#[derive(Clone, Copy, Default)]
-pub struct Figures {
-    pub channels: u64,
-    pub patterns: u64,
-    pub shard_channels: u64,
-}
-
-/// Of one namespace, or of all.
-pub fn figures(space: Option<&Space>) -> Figures {
+/// How many topics of each family one namespace has, or all together.
+pub fn counts(space: Option<&Space>) -> [u64; 3] {
     let counted = space.map_or_else(all, |space| of(space).into_iter().collect());
-    let [channels, patterns, shard_channels] =
-        Family::ALL.map(|family| counted.iter().map(|topics| topics.family(family).len() as u64).sum());
-    Figures { channels, patterns, shard_channels }
+    Family::ALL.map(|family| counted.iter().map(|topics| topics.family(family).len() as u64).sum())
 }

@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::call::{Call, Errand, Origin, Ticket};
-use super::catalogue::Commands;
-use super::handoff;
 use super::session::Session;
-use crate::channels::tracking::{self, Step};
+use super::{catalogue, handoff};
 use crate::channels;
+use crate::channels::tracking::{self, Step};
 use crate::error::{Error, Result, error};
 use crate::host::{self, Global, Intercepted, Str};
 use crate::rewrite::{Answer, Args, Effect, Flags, Keys, Kind, Request, Route, Spec, find_keys, is_word};
@@ -32,7 +31,7 @@ pub fn begin(command: &Intercepted, request: &Result<Request>, session: &Session
         }
         (_, Kind::Subscribe | Kind::Unsubscribe) => {}
         // The server would say so too, but of the name that the command gets for the relay.
-        _ if channels::is_restricted(client) && !matches!(spec.name.as_str(), "ping" | "quit") => {
+        _ if channels::is_restricted(client) && !matches!(spec.name.as_str(), "ping" | "quit" | "exec") => {
             return Err(error!(
                 "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
                 spec.name
@@ -70,21 +69,30 @@ pub fn refuse(command: &mut Intercepted, session: &Session, error: &Error) -> bo
     true
 }
 
-/// Readies a command that goes to the relay, without its wrappers.
-#[inline]
-pub fn before_relay(spec: &Spec, session: &Session) {
-    if matches!(spec.rule.kind, Kind::Subscribe | Kind::Unsubscribe | Kind::Answer(Answer::Tracking)) {
-        session.listens.set(true);
+/// Hands the relay a command that [has a carrier](handoff::has_carrier).
+#[inline(never)]
+pub fn carry(command: &mut Intercepted, call: Call, session: Option<&Session>) -> Result<()> {
+    match (call.spec.rule.kind, session) {
+        // A transaction must fail as it is queued.
+        (Kind::Publish, Some(session)) if session.in_transaction() => {
+            call.check_acl(session.database(), command)?
+        }
+        (Kind::Publish, _) | (_, None) => {}
+        (kind, Some(session)) => {
+            session.listens.set(true);
+            if matches!(kind, Kind::Subscribe | Kind::Unsubscribe) && !session.in_transaction() {
+                channels::lift_mode(session.id);
+            }
+        }
     }
-    if matches!(spec.rule.kind, Kind::Subscribe | Kind::Unsubscribe) && !session.in_transaction() {
-        channels::lift_mode(session.id);
-    }
+    handoff::send(command, session, Errand::Run(call));
+    Ok(())
 }
 
 /// Takes a command with stored keys, of a connection that may track or of its script.
 #[inline(never)]
 pub fn note_keys(command: &Intercepted, keys: &Keys, call: &Call) {
-    if call.spec.rule.kind == Kind::Data {
+    if tracking::is_in_use() && call.spec.rule.kind == Kind::Data {
         let keys = keys.keys().map(|(index, _)| command.arg(index));
         tracking::note_keys(call.client, &call.space, call.spec.flags.contains(Flags::READONLY), keys);
     }
@@ -95,10 +103,14 @@ pub fn note_keys(command: &Intercepted, keys: &Keys, call: &Call) {
 pub fn note_module_command(command: &Intercepted, spec: &Spec, session: Option<&Session>) {
     if tracking::is_in_use() && spec.flags.contains(Flags::WRITE) && spec.accepts(command.count()) {
         let keys = find_keys(spec, command);
-        let written = keys.keys().filter(|(_, usage)| usage.is_written()).map(|(index, _)| command.arg(index));
+        let written =
+            keys.keys().filter(|(_, usage)| usage.is_written()).map(|(index, _)| command.arg(index));
         tracking::expect_change(session.map(|session| session.id), written);
     }
 }
+
+/// `PUBLISH` and `SPUBLISH` on a namespace's stored channel, from outside it.
+pub const OUTSIDE_CARRIERS: [&str; 2] = ["ns.call-publish-stored", "ns.call-spublish-stored"];
 
 /// The client that has queued a change to the ACL.
 static ACL_QUEUED_BY: Global<Cell<Option<u64>>> = Global::new();
@@ -113,7 +125,10 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         if session.is_some_and(Session::in_transaction) {
             ACL_QUEUED_BY.get().set(client);
         }
-    } else if spec.rule.effect == Some(Effect::Exec) && client.is_some() && ACL_QUEUED_BY.get().get() == client {
+    } else if spec.rule.effect == Some(Effect::Exec)
+        && client.is_some()
+        && ACL_QUEUED_BY.get().get() == client
+    {
         ACL_QUEUED_BY.get().set(None);
         channels::doubt_permissions();
     } else if spec.rule.kind == Kind::Publish
@@ -121,28 +136,43 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         && spec.accepts(command.count())
         && channels::concerns_a_namespace(command.at(1))
     {
-        handoff::send(command, session, Errand::PublishFromOutside(spec));
+        let name = Str::new(OUTSIDE_CARRIERS[usize::from(spec.name == "spublish")].as_bytes());
+        command.replace(0, name.arg().hold());
+        // It needs no ticket, but one keeps the module from being unloaded while it is queued.
+        if let Some(session) = session.filter(|session| session.in_transaction()) {
+            session.tickets.borrow_mut().push_back(Ticket {
+                name,
+                errand: Errand::Refuse(Error::SYNTAX),
+                args: None,
+            });
+        }
     }
 }
 
 /// An ordinary user's plain command about subscriptions or tracking that it has in a namespace goes
 /// there, since libraries send these by themselves. Returns whether it is such a one.
-pub fn follow(
-    command: &mut Intercepted,
-    commands: &'static Commands,
-    spec: &'static Spec,
-    session: &Session,
-) -> Result<bool> {
+pub fn follow(command: &mut Intercepted, spec: &'static Spec, session: &Session) -> Result<bool> {
     let space: Option<Rc<Space>> = match spec.rule.kind {
-        Kind::Subscribe if channels::subscribed_in(session.id).is_some() => return Err(channels::ONE_NAMESPACE),
+        Kind::Subscribe if channels::subscribed_in(session.id).is_some() => {
+            return Err(channels::ONE_NAMESPACE);
+        }
         Kind::Unsubscribe => channels::subscribed_in(session.id),
-        Kind::Answer(Answer::Tracking | Answer::Caching | Answer::TrackingInfo) => tracking::tracks_in(session.id),
+        Kind::Answer(Answer::Tracking | Answer::Caching | Answer::TrackingInfo) => {
+            tracking::tracks_in(session.id)
+        }
         _ => None,
     };
     let Some(space) = space.filter(|_| spec.accepts(command.count())) else { return Ok(false) };
-    let (credential, route) = (session.credential(), Route::default());
-    let call = Call { spec, commands, space, credential, client: session.id, route, origin: Origin::Client, paid: true };
-    before_relay(spec, session);
-    handoff::send(command, Some(session), Errand::Run(call));
-    Ok(true)
+    let (commands, credential, route) = (catalogue::current(), session.credential(), Route::default());
+    let call = Call {
+        spec,
+        commands,
+        space,
+        credential,
+        client: session.id,
+        route,
+        origin: Origin::Client,
+        paid: true,
+    };
+    carry(command, call, Some(session)).map(|()| true)
 }

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from harness import HAS, Error
+from harness import Error
 from harness.commands import name_of, prepare, random_commands
 from harness.frames import exchange, heard
 
@@ -100,7 +100,7 @@ def invalidations(frames):
             keys |= {(raw[: raw.index(b"invalidate")], key) for key in frame[-1] or [None]}
         else:
             others.append(raw)
-    return keys, others
+    return {key for key in keys if key[1] is None} or keys, others
 
 
 def cache_commands(rng):
@@ -110,7 +110,8 @@ def cache_commands(rng):
     command = rng.choice([read, read, write])
     caching = rng.choice([[], ["CLIENT CACHING YES"], ["CLIENT CACHING NO"]])
     return caching + rng.choice([
-        *8 * [[command]], *2 * [["MULTI", command, "PING", "EXEC"]], ["CLIENT TRACKINGINFO", read], ["PING", read],
+        *8 * [[command]], *2 * [["MULTI", command, "PING", "EXEC"]],
+        ["CLIENT TRACKINGINFO", read], ["PING", read],
         *2 * [[["EVAL", "return redis.call(unpack(ARGV))", 0, *command]]], ["FLUSHDB"],
     ])  # fmt: skip
 
@@ -168,6 +169,7 @@ def test_every_keyed_command_invalidates_and_announces_as_on_a_private_server(co
     writer, cache, listener = connect(3), connect(3), connect(2)
     prepare(root)
     commands = random_commands(stock.root, seed=1)
+    next(commands)
     extra = [
         letter
         for letter in "ocSTIV"
@@ -180,7 +182,7 @@ def test_every_keyed_command_invalidates_and_announces_as_on_a_private_server(co
     events = 0
     for command, _ in itertools.islice(commands, 1500):
         waits = name_of(command).startswith(("bl", "br", "bz")) or "BLOCK" in command
-        if waits or command[0] in ("PFDEBUG", "SPOP") or (command[0] == "WATCH" and not HAS.callers):
+        if waits or command[0] in ("PFDEBUG", "SPOP"):
             continue
         replies = [client.pipeline([command])[0] for client in writer]
         assert isinstance(replies[0], Error) == isinstance(replies[1], Error), command

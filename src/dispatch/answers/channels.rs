@@ -5,7 +5,6 @@ use crate::dispatch::call::Call;
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, Ctx, KeyAccess, Value};
 use crate::rewrite::{Kind, Spec};
-use crate::settings::NEEDS_FILTER;
 
 const NO_AUTH: Error = Error::fixed("NOAUTH Authentication required.");
 
@@ -21,10 +20,13 @@ fn family(spec: &Spec) -> Family {
 
 /// `PUBLISH`, `SUBSCRIBE` and their kin. They come under a name that needs no login and no permission, so
 /// that an ACL need grant only the native command, and so they are checked here.
-pub fn carry(ctx: Ctx, mut call: Call, args: &[Arg]) -> Result<()> {
+pub fn carry(ctx: Ctx, mut call: Call, args: &[Arg], left_for_server: &[Arg]) -> Result<()> {
+    channels::check_supported()?;
+    if matches!(call.spec.rule.kind, Kind::Answer(_)) {
+        return track(ctx, &call, args, left_for_server);
+    }
     let credential = call.credential.clone();
     let user = credential.name.arg();
-    channels::check_supported()?;
     if user.bytes() == b"default" && host::must_log_in(call.client) {
         return Err(NO_AUTH);
     }
@@ -46,14 +48,18 @@ pub fn carry(ctx: Ctx, mut call: Call, args: &[Arg]) -> Result<()> {
 }
 
 /// The `PUBLISH` of an ordinary user, of its script or of the primary, on a namespace's channel.
-pub fn publish_from_outside(ctx: Ctx, spec: &Spec, args: &[Arg]) -> Result<()> {
+pub fn publish_from_outside(ctx: Ctx, sharded: bool, args: &[Arg]) -> Result<()> {
+    channels::check_supported()?;
     if let Some(user) = ctx.user_name() {
         if host::must_log_in(ctx.client_id()) {
             return Err(NO_AUTH);
         }
-        channels::check_publish(user.arg(), &[host::Str::new(spec.name.as_bytes()).arg(), args[1], args[2]])?;
+        channels::check_publish(
+            user.arg(),
+            &[host::Str::new(if sharded { b"spublish" } else { b"publish" }).arg(), args[1], args[2]],
+        )?;
     }
-    ctx.reply(&channels::publish_from_outside(family(spec) == Family::Shard, args[1], args[2])?.into());
+    ctx.reply(&channels::publish_from_outside(sharded, args[1], args[2])?.into());
     Ok(())
 }
 
@@ -88,14 +94,10 @@ pub fn choose_events(ctx: Ctx, call: &Call, args: &[Arg]) -> Result<()> {
 }
 
 /// `sent` is what the client has sent, and `native` what the filter has left for the server.
-pub fn track(ctx: Ctx, call: &Call, sent: &[Arg], native: &[Arg]) -> Result<()> {
-    if !host::knows_callers() {
-        return Err(NEEDS_FILTER);
-    }
-    channels::check_supported()?;
+fn track(ctx: Ctx, call: &Call, sent: &[Arg], native: &[Arg]) -> Result<()> {
     call.space.check_open()?;
     // The registry's ACL lacks the native command, whose `BCAST` would tell all keys of a server without the module.
-    if !call.credential.is_registered() {
+    if !call.credential.registered {
         call.check_acl(ctx.database(), sent)?;
     }
     let words: Vec<&[u8]> = sent[2..].iter().map(|word| word.bytes()).collect();

@@ -2,10 +2,12 @@
 
 use super::usage_line::metadata;
 use crate::channels;
+use crate::dispatch::answers;
 use crate::dispatch::handoff::{PUBLISH_CARRIER, SUBSCRIBE_CARRIER, TRACKING_CARRIER};
+use crate::dispatch::listening::OUTSIDE_CARRIERS;
 use crate::dispatch::relay::Relay;
 use crate::error::Result;
-use crate::host::{self, Arg, Ctx, Handler};
+use crate::host::{self, Arg, Ctx, Handler, Metadata};
 
 pub fn register(ctx: Ctx) -> Result<()> {
     if !host::knows_callers() {
@@ -15,8 +17,18 @@ pub fn register(ctx: Ctx) -> Result<()> {
         let summary = "Internal: the module rewrites commands into this one.";
         metadata(1, "[argument ...]", summary, &format!("allow-loading allow-stale {flags}"), categories)
     };
-    ctx.create_command::<Relay>(PUBLISH_CARRIER, &internal("no-auth pubsub fast may-replicate", "pubsub fast"))?;
-    ctx.create_command::<Subscribing>(SUBSCRIBE_CARRIER, &internal("no-auth pubsub deny-script", "pubsub slow"))?;
+    let publishing = Metadata {
+        arity: 3,
+        arguments: Vec::new(),
+        ..internal("no-auth pubsub fast may-replicate", "pubsub fast")
+    };
+    ctx.create_command::<Relay>(PUBLISH_CARRIER, &publishing)?;
+    ctx.create_command::<FromOutside<false>>(OUTSIDE_CARRIERS[0], &publishing)?;
+    ctx.create_command::<FromOutside<true>>(OUTSIDE_CARRIERS[1], &publishing)?;
+    ctx.create_command::<Subscribing>(
+        SUBSCRIBE_CARRIER,
+        &internal("no-auth pubsub deny-script", "pubsub slow"),
+    )?;
     ctx.create_command::<Relay>(TRACKING_CARRIER, &internal("deny-script", "connection slow"))
 }
 
@@ -26,5 +38,13 @@ impl Handler for Subscribing {
     fn run(ctx: Ctx, args: &[Arg]) -> Result<()> {
         channels::restore_mode(ctx.client_id());
         Relay::run(ctx, args)
+    }
+}
+
+struct FromOutside<const SHARDED: bool>;
+
+impl<const SHARDED: bool> Handler for FromOutside<SHARDED> {
+    fn run(ctx: Ctx, args: &[Arg]) -> Result<()> {
+        answers::channels::publish_from_outside(ctx, SHARDED, args)
     }
 }
