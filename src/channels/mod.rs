@@ -26,11 +26,13 @@ pub use publish::{alert, concerns_a_namespace, on_envelope, publish, publish_fro
 pub use report::{amend_client_line, figures};
 pub use subscriber::Family;
 pub use subscriptions::{
-    ONE_NAMESPACE, forget, is_restricted, lift_mode, restore_mode, subscribe, subscribed_in, unsubscribe,
+    ONE_NAMESPACE, doubt_protocol, forget, is_restricted, lift_mode, restore_mode, subscribe, subscribed_in,
+    unsubscribe,
 };
 pub use tracking::flushed;
 
 use crate::cluster;
+use crate::compat::redis72;
 use crate::error::{Error, Result};
 use crate::host::{self, Event};
 
@@ -72,6 +74,7 @@ pub fn on_server_event(event: &Event) {
         Event::Configured(b"ns.shadow-readthrough") => tracking::invalidate_everything(true),
         Event::Configured(b"tracking-table-max-keys") => tracking::read_limit(),
         Event::Configured(b"notify-keyspace-events") => key_events::listen_to_configured(),
+        Event::Configured(b"client-output-buffer-limit") => redis72::outdate_buffer_limits(),
         _ => {}
     }
 }

@@ -10,9 +10,6 @@ use crate::spaces::Space;
 
 const NO_CHANNEL: Error = Error::fixed("NOPERM No permissions to access a channel");
 
-/// For a user that is held to some databases. Channels are in none.
-const ANY_DATABASE: i32 = -1;
-
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
 static LAST_DOUBT: Global<Cell<Option<Instant>>> = Global::new();
@@ -72,23 +69,22 @@ fn ask(user: Arg, question: impl FnOnce(&User) -> Result<()>) -> Result<()> {
 }
 
 /// Takes a whole `PUBLISH` or `SPUBLISH`.
-pub fn check_publish(user: Arg, command: &[Arg; 3]) -> Result<()> {
-    ask(user, |acl| if acl.may_run(ANY_DATABASE, command) { Ok(()) } else { Err(refusal(user, command[0])) })
+pub fn check_publish(user: Arg, db: i32, command: &[Arg; 3]) -> Result<()> {
+    ask(user, |acl| if acl.may_run(db, command) { Ok(()) } else { Err(refusal(user, command[0])) })
 }
 
 /// The server allows a pattern only if the ACL has that very text. Here the pattern for the whole
 /// namespace allows any, since none reaches beyond it.
 pub fn check_subscribe<'n>(
     user: Arg,
+    db: i32,
     space: &Space,
     command: &str,
     mut names: impl Iterator<Item = &'n [u8]>,
 ) -> Result<()> {
     let command = Str::new(command.as_bytes());
     ask(user, |acl| {
-        let allows = |command: &Str, stored: &[u8]| {
-            acl.may_run(ANY_DATABASE, &[command.arg(), Str::new(stored).arg()])
-        };
+        let allows = |command: &Str, stored: &[u8]| acl.may_run(db, &[command.arg(), Str::new(stored).arg()]);
         let everything = space.prefix.pattern(b"*");
         let has_namespace = allows(&Str::new(b"psubscribe"), &everything) && allows(&command, &everything);
         let may_hear = |name: &[u8]| {

@@ -37,6 +37,7 @@ pub fn amend_client_line(line: &[u8]) -> Vec<u8> {
         let counted = ["sub=", "psub=", "ssub="].into_iter().zip(counts.into_iter().flatten());
         match counted.into_iter().find(|(name, _)| field.starts_with(name.as_bytes())) {
             Some((name, count)) => format!("{name}{count}").into_bytes(),
+            None if field == b"flags=N" && counts.is_some() => b"flags=P".to_vec(),
             None if field.starts_with(b"flags=") && tracking::broadcasts_to(client) => [field, b"B"].concat(),
             None => field.to_vec(),
         }

@@ -5,8 +5,10 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 
+use super::frames::speaks_resp3;
 use super::permission;
-use crate::host::{Connection, Ctx, Str};
+use crate::compat::redis72::Backlog;
+use crate::host::{Arg, Connection, Ctx, Heading, Str};
 use crate::spaces::Space;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,22 +40,27 @@ pub struct Subscriber {
     pub names: RefCell<[HashSet<Name>; 3]>,
     /// Of all those names together.
     pub bytes: Cell<usize>,
-    /// It is known to speak RESP2, in which a subscriber may send little else.
-    pub is_restricted: Cell<bool>,
+    /// `None` while its protocol may have changed.
+    pub resp3: Cell<Option<bool>>,
+    backlog: Backlog,
     user: Str,
+    /// Where it first subscribed: an ACL may allow a command in some databases alone.
+    db: i32,
     checked_at: Cell<u64>,
     is_cut_off: Cell<bool>,
 }
 
 impl Subscriber {
-    pub fn new(connection: Rc<Connection>, space: Rc<Space>, user: Str) -> Self {
+    pub fn new(connection: Rc<Connection>, space: Rc<Space>, user: Str, db: i32) -> Self {
         Self {
             connection,
             space,
             names: RefCell::default(),
             bytes: Cell::new(0),
-            is_restricted: Cell::new(false),
+            resp3: Cell::new(None),
+            backlog: Backlog::default(),
             user,
+            db,
             checked_at: Cell::new(permission::epoch()),
             is_cut_off: Cell::new(false),
         }
@@ -67,6 +74,25 @@ impl Subscriber {
     pub fn count_for(&self, family: Family) -> usize {
         let [channels, patterns, shards] = self.counts();
         if family == Family::Shard { shards } else { channels + patterns }
+    }
+
+    pub fn speaks_resp3(&self) -> bool {
+        let resp3 = self.resp3.get().unwrap_or_else(|| speaks_resp3(self.connection.id));
+        self.resp3.set(Some(resp3));
+        resp3
+    }
+
+    #[inline(always)]
+    pub fn deliver(&self, heading: Heading, channel: Arg, message: Arg) {
+        self.connection.deliver(heading, channel, message);
+        self.check_backlog();
+    }
+
+    #[inline(always)]
+    pub fn check_backlog(&self) {
+        if self.backlog.is_too_long(&self.connection) {
+            self.cut_off();
+        }
     }
 
     /// Closes the connection if it may not, as the server does with its own subscribers.
@@ -86,7 +112,14 @@ impl Subscriber {
             let names = &self.names.borrow()[family as usize];
             let each = names.iter().map(|name| &**name);
             names.is_empty()
-                || permission::check_subscribe(self.user.arg(), &self.space, family.subscribe(), each).is_ok()
+                || permission::check_subscribe(
+                    self.user.arg(),
+                    self.db,
+                    &self.space,
+                    family.subscribe(),
+                    each,
+                )
+                .is_ok()
         };
         if user.is_none_or(|user| user.bytes() != self.user.bytes()) || !Family::ALL.into_iter().all(allows) {
             self.cut_off();

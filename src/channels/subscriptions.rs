@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::frames::{Frames, speaks_resp3};
+use super::frames::Frames;
 use super::subscriber::{Family, Name, Subscriber};
 use super::{permission, shards, topics};
 use crate::cluster;
@@ -45,7 +45,26 @@ pub fn subscribed_in(client: u64) -> Option<Rc<Space>> {
 
 /// Whether the connection may do nothing but subscribe, unsubscribe, ping and leave.
 pub fn is_restricted(client: u64) -> bool {
-    find(client).is_some_and(|subscriber| subscriber.is_restricted.get())
+    find(client).is_some_and(|subscriber| !subscriber.speaks_resp3())
+}
+
+/// For `HELLO`.
+pub fn doubt_protocol(client: u64) {
+    find(client).inspect(|subscriber| subscriber.resp3.set(None));
+}
+
+/// Sends an invalidation that the server would drop, not knowing this RESP2 client for a subscriber.
+/// Returns whether it is such a one.
+pub fn take_redirected(client: u64, keys: &[u8]) -> bool {
+    let target = (!host::has_subscribed_mode())
+        .then(|| find(client))
+        .flatten()
+        .filter(|target| !target.speaks_resp3());
+    target.is_some_and(|target| {
+        target.connection.write(&[b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n", keys].concat());
+        target.check_backlog();
+        true
+    })
 }
 
 /// The `sub`, `psub` and `ssub` of `CLIENT LIST`.
@@ -73,7 +92,7 @@ pub fn restore_mode(client: u64) {
 pub fn subscribe(ctx: Ctx, space: &Rc<Space>, user: Arg, family: Family, names: &[Arg]) -> Result<()> {
     let (client, state) = (ctx.client_id(), ctx.state());
     let each = || names.iter().map(|name| name.bytes());
-    permission::check_subscribe(user, space, family.subscribe(), each())?;
+    permission::check_subscribe(user, ctx.database(), space, family.subscribe(), each())?;
     if family == Family::Shard {
         shards::check_route(each())?;
         if state.contains(State::DENY_BLOCKING) {
@@ -83,14 +102,14 @@ pub fn subscribe(ctx: Ctx, space: &Rc<Space>, user: Arg, family: Family, names: 
     let subscriber = match find(client) {
         Some(known) if known.space.id == space.id => known,
         None if host::client_info(client).is_some_and(|info| !info.subscribed) => {
-            Rc::new(Subscriber::new(connection(client)?, space.clone(), user.hold()))
+            Rc::new(Subscriber::new(connection(client)?, space.clone(), user.hold(), ctx.database()))
         }
         _ => return Err(ONE_NAMESPACE),
     };
     check_room(&subscriber, family, each())?;
     SUBSCRIBERS.get().by_client.borrow_mut().insert(client, subscriber.clone());
     subscriber.connection.set_subscribed_mode(true);
-    subscriber.is_restricted.set(!state.intersects(State::RESP3 | State::IN_TRANSACTION));
+    subscriber.resp3.set((!state.contains(State::IN_TRANSACTION)).then_some(state.contains(State::RESP3)));
     let mut frames = Frames::default();
     for name in each() {
         topics::add(&subscriber, family, name);
@@ -222,6 +241,6 @@ fn follow_slots() {
         }
     }
     for (client, names) in lost {
-        find(client).inspect(|subscriber| end(subscriber, Family::Shard, &names, speaks_resp3(client)));
+        find(client).inspect(|subscriber| end(subscriber, Family::Shard, &names, subscriber.speaks_resp3()));
     }
 }

@@ -114,7 +114,7 @@ impl Topic {
     #[inline(always)]
     fn deliver(&self, heading: Heading, channel: Arg, message: Arg) -> u64 {
         let listening = self.subscribers.values().filter(|subscriber| subscriber.may_hear());
-        listening.map(|subscriber| subscriber.connection.deliver(heading, channel, message)).count() as u64
+        listening.map(|subscriber| subscriber.deliver(heading, channel, message)).count() as u64
     }
 }
 

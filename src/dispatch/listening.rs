@@ -5,24 +5,26 @@ use std::rc::Rc;
 
 use super::call::{Call, Errand, Origin, Ticket};
 use super::session::Session;
-use super::{catalogue, handoff};
+use super::{argv, catalogue, handoff};
 use crate::channels;
 use crate::channels::tracking::{self, Step};
+use crate::compat::redis72;
 use crate::error::{Error, Result, error};
 use crate::host::{self, Global, Intercepted, Str};
 use crate::rewrite::{Answer, Args, Effect, Flags, Keys, Kind, Request, Route, Spec, find_keys, is_word};
 use crate::spaces::Space;
 
-/// Takes each command of a connection that has subscribed or tracked, with its wrappers.
+/// Takes each command of a connection that has subscribed or tracked, with its wrappers. Returns the
+/// outcome, if the command is to go no further.
 #[inline(never)]
-pub fn begin(command: &Intercepted, request: &Result<Request>, session: &Session) -> Result<()> {
+pub fn begin(command: &mut Intercepted, request: &Result<Request>, session: &Session) -> Option<Result<()>> {
     let (client, in_transaction) = (session.id, session.in_transaction());
     channels::restore_mode(client);
     let step = request.as_ref().map_or(Step::Other, |request| step_of(command, request));
     let tracks = tracking::begin_command(client, step, in_transaction);
     session.listens.set(tracks || in_transaction || channels::subscribed_in(client).is_some());
 
-    let Ok(Request { spec, start, .. }) = *request else { return Ok(()) };
+    let Request { spec, start, .. } = *request.as_ref().ok()?;
     match (spec.rule.effect, spec.rule.kind) {
         _ if !spec.accepts(command.count() - start) => {}
         (Some(Effect::Reset), _) => {
@@ -30,17 +32,33 @@ pub fn begin(command: &Intercepted, request: &Result<Request>, session: &Session
             tracking::forget(client);
         }
         (_, Kind::Subscribe | Kind::Unsubscribe) => {}
-        // The server would say so too, but of the name that the command gets for the relay.
-        _ if channels::is_restricted(client) && !matches!(spec.name.as_str(), "ping" | "quit" | "exec") => {
-            return Err(error!(
-                "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
-                spec.name
-            ));
+        _ if channels::is_restricted(client) => return in_subscribed_mode(command, spec, start),
+        (Some(Effect::Auth | Effect::Hello), _) => {
+            channels::doubt_protocol(client);
+            channels::doubt_permissions();
         }
-        (Some(Effect::Auth | Effect::Hello), _) => channels::doubt_permissions(),
         _ => {}
     }
-    Ok(())
+    None
+}
+
+/// RESP2 allows a subscriber little. The server would say so of the name that a command gets for the relay.
+#[cold]
+fn in_subscribed_mode(command: &mut Intercepted, spec: &Spec, start: usize) -> Option<Result<()>> {
+    let code = match spec.name.as_str() {
+        "ping" if !host::has_subscribed_mode() && command.count() - start <= 2 => {
+            argv::unwrap(command, start);
+            command.replace(0, Str::new(redis72::PONG.as_bytes()));
+            return Some(Ok(()));
+        }
+        "ping" | "quit" => return None,
+        "exec" => "EXECABORT Transaction discarded because of:",
+        _ => "ERR",
+    };
+    Some(Err(error!(
+        "{code} Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
+        spec.name
+    )))
 }
 
 fn step_of(command: &Intercepted, &Request { spec, start, .. }: &Request) -> Step {

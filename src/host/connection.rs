@@ -45,8 +45,13 @@ pub fn can_reach_connections() -> bool {
         && server.addReplyPubsubPatMessage.is_some()
         && server.sendTrackingMessage.is_some()
         && server.updateClientMemUsageAndBucket.is_some()
-        && server.markClientAsPubSub.is_some()
-        && server.unmarkClientAsPubSub.is_some()
+        && (has_subscribed_mode() || server.getClientOutputBufferMemoryUsage.is_some())
+}
+
+/// Whether the server lets the module put a client in subscribed mode. If not, asking for it does nothing.
+#[inline(always)]
+pub fn has_subscribed_mode() -> bool {
+    exported().markClientAsPubSub.is_some() && exported().unmarkClientAsPubSub.is_some()
 }
 
 /// Calls one of the functions that [`can_reach_connections`] has found.
@@ -171,7 +176,7 @@ impl Connection {
     }
 
     fn mark(&self, subscribed: bool) {
-        let Some(client) = self.raw.get() else { return };
+        let Some(client) = self.raw.get().filter(|_| has_subscribed_mode()) else { return };
         // SAFETY: a live client that the main thread has. Valkey makes a client's tables of channels
         // on demand, and reads those of any client in subscribed mode when an ACL changes.
         unsafe {
@@ -182,6 +187,12 @@ impl Connection {
                 server!(unmarkClientAsPubSub)(client)
             }
         }
+    }
+
+    pub fn unsent_bytes(&self) -> u64 {
+        // SAFETY: a client that the main thread has.
+        self.writable()
+            .map_or(0, |client| unsafe { server!(getClientOutputBufferMemoryUsage)(client) } as u64)
     }
 
     /// Appends whole frames to its replies. It must be in subscribed mode.

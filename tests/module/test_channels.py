@@ -20,16 +20,6 @@ def subscribed(client, *commands):
     return client
 
 
-def gets_closed(client):
-    """Reads what is still on its way."""
-    try:
-        while client.socket.recv(1 << 20):
-            pass
-    except ConnectionResetError:
-        pass
-    return True
-
-
 @modern
 def test_a_message_reaches_the_tenant_s_own_subscribers(connect):
     a, b = subscribed(connect("a"), "SUBSCRIBE chat a:chat"), subscribed(connect("b"), "PSUBSCRIBE *")
@@ -146,15 +136,21 @@ def test_a_subscriber_that_is_rotated_out_or_logs_in_anew_hears_no_more(server, 
 
 
 @modern
-def test_a_subscriber_outlasts_the_idle_timeout_but_not_its_buffer_limit(connect, root):
+def test_a_subscriber_outlasts_the_idle_timeout(connect, root):
+    if "pubsub_clients" not in root.info("clients"):
+        pytest.skip("the server lets no module exempt a client")
     idle, plain = subscribed(connect("a"), "SUBSCRIBE c"), connect("a")
-    root("CONFIG", "SET", "timeout", 1, "client-output-buffer-limit", "pubsub 1mb 0 0")
+    root("CONFIG SET timeout 1")
     wait_until(lambda: root("CLIENT LIST").count("user=a ") == 1)
-    root("CONFIG SET timeout 0")
     assert plain.is_closed() and heard(idle) == []
-    publisher = connect("a")
-    assert 0 in (publisher("PUBLISH", "c", "x" * 200_000) for _ in range(300))
-    assert gets_closed(idle)
+
+
+@modern
+def test_a_subscriber_that_reads_nothing_is_closed_at_its_buffer_limit(connect, root):
+    root("CONFIG", "SET", "client-output-buffer-limit", "pubsub 1mb 0 0")
+    subscribed(connect("a"), "SUBSCRIBE c")
+    connect("a").pipeline(4000 * [["PUBLISH", "c", "x" * 8000]])
+    wait_until(lambda: root("NS.AS a PUBSUB NUMSUB c") == ["c", 0])
 
 
 @modern
@@ -179,8 +175,8 @@ def test_subscribing_and_publishing_wait_out_a_pause(connect, root):
 def test_client_list_and_info_count_them(connect, root):
     subscribed(connect("a"), "SUBSCRIBE c d", "PSUBSCRIBE *"), subscribed(connect("b"), "SUBSCRIBE c e f")
     a = connect("a")
-    [line] = a("CLIENT LIST TYPE pubsub").splitlines()
-    assert " flags=P " in line and " sub=2 psub=1 ssub=0 " in line
+    [line] = (line for line in a("CLIENT LIST").splitlines() if " flags=P " in line)
+    assert " sub=2 psub=1 ssub=0 " in line
     assert [a.info("stats")[f"pubsub_{name}"] for name in ("channels", "patterns")] == ["2", "1"]
     assert root.info("ns")["ns_pubsub_channels"] == "5"
 

@@ -9,6 +9,7 @@ use super::table::{Broadcast, Reader, Readers};
 use super::tracker::Tracker;
 use super::trackers::{self, Table};
 use crate::channels::frames::Frames;
+use crate::channels::subscriptions;
 use crate::host::{self, Arg, Ctx, Global, KeyEvents, KeyListener, Str};
 use crate::namespace::{Prefix, Stored};
 use crate::settings;
@@ -239,8 +240,11 @@ pub fn flushed(prefix: &Prefix) {
     trackers::tables().iter().filter(is_hit).for_each(|table| invalidate_all(table));
 }
 
-/// The server has told the clients itself.
+/// The server has told the clients itself, but for the subscribers that it does not know as such.
 pub fn server_flushed() {
+    for target in trackers::all().iter().filter_map(|tracker| tracker.options.borrow().redirect) {
+        subscriptions::take_redirected(target, b"$-1\r\n");
+    }
     trackers::tables().iter().for_each(|table| clear(table));
 }
 

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use super::options::Options;
 use super::table::Reader;
 use crate::channels::frames::{Frames, speaks_resp3};
-use crate::channels::permission;
+use crate::channels::{permission, subscriptions};
 use crate::host::{self, Arg, Connection, Ctx, Str};
 use crate::spaces::Space;
 
@@ -114,7 +114,9 @@ impl Tracker {
 
     pub fn note_write(&self, key: Arg) {
         let mut own_writes = self.own_writes.borrow_mut();
-        if self.options.borrow().no_loop && own_writes.len() < MOST_OWN_WRITES {
+        let Options { no_loop, broadcast, .. } = *self.options.borrow();
+        // To the server's broadcasts, a script's writes are not those of its client.
+        if no_loop && !(broadcast && host::script_is_running()) && own_writes.len() < MOST_OWN_WRITES {
             own_writes.insert(key.identity(), key.hold());
         }
     }
@@ -145,8 +147,10 @@ impl Tracker {
 
     /// `keys` is an array or a null, in the protocol.
     pub fn send(&self, keys: &[u8]) {
-        if self.options.borrow().redirect.is_some_and(|target| Connection::find(target).is_none()) {
-            self.lost_target.set(true);
+        match self.options.borrow().redirect {
+            Some(target) if subscriptions::take_redirected(target, keys) => return,
+            Some(target) if Connection::find(target).is_none() => self.lost_target.set(true),
+            _ => {}
         }
         self.connection.invalidate(keys);
     }

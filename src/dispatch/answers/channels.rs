@@ -40,7 +40,7 @@ pub fn carry(ctx: Ctx, mut call: Call, args: &[Arg], left_for_server: &[Arg]) ->
     }
     let sharded = family == Family::Shard;
     if !credential.has_registry_acl() || credential.read_only {
-        channels::check_publish(user, &[call.native_name().arg(), args[1], args[2]])?;
+        channels::check_publish(user, ctx.database(), &[call.native_name().arg(), args[1], args[2]])?;
     }
     call.pay()?;
     ctx.reply(&channels::publish(&call.space, sharded, args[1], args[2])?.into());
@@ -56,6 +56,7 @@ pub fn publish_from_outside(ctx: Ctx, sharded: bool, args: &[Arg]) -> Result<()>
         }
         channels::check_publish(
             user.arg(),
+            ctx.database(),
             &[host::Str::new(if sharded { b"spublish" } else { b"publish" }).arg(), args[1], args[2]],
         )?;
     }

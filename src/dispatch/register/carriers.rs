@@ -2,6 +2,7 @@
 
 use super::usage_line::metadata;
 use crate::channels;
+use crate::compat::redis72;
 use crate::dispatch::answers;
 use crate::dispatch::handoff::{PUBLISH_CARRIER, SUBSCRIBE_CARRIER, TRACKING_CARRIER};
 use crate::dispatch::listening::OUTSIDE_CARRIERS;
@@ -29,6 +30,9 @@ pub fn register(ctx: Ctx) -> Result<()> {
         SUBSCRIBE_CARRIER,
         &internal("no-auth pubsub deny-script", "pubsub slow"),
     )?;
+    if !host::has_subscribed_mode() {
+        ctx.create_command::<redis72::Pong>(redis72::PONG, &internal("no-auth fast", "connection fast"))?;
+    }
     ctx.create_command::<Relay>(TRACKING_CARRIER, &internal("deny-script", "connection slow"))
 }
 
