@@ -21,19 +21,17 @@ pub fn native_words(words: &[&[u8]]) -> Vec<String> {
     ["on".into(), "optin".into()].into_iter().chain(redirection).collect()
 }
 
-/// Takes the words after `CLIENT TRACKING`. `switch` turns the server's own tracking on or off, and replies.
+/// Takes the words after `CLIENT TRACKING`. `is_own` says which clients it may redirect to. `switch` turns
+/// the server's own tracking on or off, and replies.
 pub fn configure(
     ctx: Ctx,
     space: &Rc<Space>,
     user: Arg,
     words: &[&[u8]],
+    is_own: impl Fn(u64) -> bool,
     switch: impl FnOnce(),
 ) -> Result<()> {
     let (client, known) = (ctx.client_id(), trackers::find(ctx.client_id()));
-    let is_own = |target| {
-        let owner = ctx.user_of_client(target);
-        owner.is_some_and(|owner| owner.bytes() == user.bytes() || space.is_home_of(owner.bytes()))
-    };
     let old = known.as_ref().map(|tracker| tracker.options.borrow().clone());
     let Some(options) = Options::parse(words, old.as_ref(), is_own)? else {
         trackers::forget(client);

@@ -2,6 +2,7 @@
 
 use crate::channels::{self, Family, tracking};
 use crate::dispatch::call::Call;
+use crate::dispatch::credential::Credential;
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, Ctx, KeyAccess, Value};
 use crate::rewrite::{Kind, Spec};
@@ -102,7 +103,11 @@ fn track(ctx: Ctx, call: &Call, sent: &[Arg], native: &[Arg]) -> Result<()> {
         call.check_acl(ctx.database(), sent)?;
     }
     let words: Vec<&[u8]> = sent[2..].iter().map(|word| word.bytes()).collect();
-    tracking::configure(ctx, &call.space, call.credential.name.arg(), &words, || {
+    let is_own = |target| {
+        let other = ctx.user_of_client(target).map(Credential::new);
+        other.is_some_and(|other| other.owner == call.credential.owner || call.space.is_home_of(&other.owner))
+    };
+    tracking::configure(ctx, &call.space, call.credential.name.arg(), &words, is_own, || {
         ctx.run_as_client_tracking(native)
     })
 }
