@@ -29,12 +29,11 @@ pub use subscriptions::{
     ONE_NAMESPACE, doubt_protocol, forget, is_restricted, lift_mode, restore_mode, subscribe, subscribed_in,
     unsubscribe,
 };
-pub use tracking::flushed;
 
-use crate::cluster;
 use crate::compat::redis72;
 use crate::error::{Error, Result};
 use crate::host::{self, Event};
+use crate::{cluster, spaces};
 
 /// Fails on a server that does not let the module write to connections.
 pub fn check_supported() -> Result<()> {
@@ -48,6 +47,7 @@ pub fn check_supported() -> Result<()> {
 
 pub fn load() {
     cluster::deliver_bytes_to(envelope::ON_THE_BUS, on_envelope);
+    spaces::flush::listen(tracking::flushed);
     key_events::listen_to_configured();
 }
 

@@ -12,7 +12,7 @@ use crate::compat::redis72;
 use crate::error::{Error, Result, error};
 use crate::host::{self, Global, Intercepted, Str};
 use crate::rewrite::{Answer, Args, Effect, Flags, Keys, Kind, Request, Route, Spec, find_keys, is_word};
-use crate::spaces::Space;
+use crate::spaces::{self, Space};
 
 /// Takes each command of a connection that has subscribed or tracked, with its wrappers. Returns the
 /// outcome, if the command is to go no further.
@@ -90,6 +90,9 @@ pub fn refuse(command: &mut Intercepted, session: &Session, error: &Error) -> bo
 /// Hands the relay a command that [has a carrier](handoff::has_carrier).
 #[inline(never)]
 pub fn carry(command: &mut Intercepted, call: Call, session: Option<&Session>) -> Result<()> {
+    if call.space.shadow && session.is_some() {
+        spaces::note_shadow_client(call.client);
+    }
     match (call.spec.rule.kind, session) {
         // A transaction must fail as it is queued.
         (Kind::Publish, Some(session)) if session.in_transaction() => {

@@ -100,7 +100,7 @@ def invalidations(frames):
             keys |= {(raw[: raw.index(b"invalidate")], key) for key in frame[-1] or [None]}
         else:
             others.append(raw)
-    return {key for key in keys if key[1] is None} or keys, others
+    return keys, others
 
 
 def cache_commands(rng):

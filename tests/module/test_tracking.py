@@ -46,7 +46,7 @@ def test_every_way_for_a_key_to_change_invalidates_it(cache, connect, root):
     ]:
         heard(cache, "SET k v", "GET k")
         client(command)
-        assert heard(cache)[-1:] == expected, command
+        assert heard(cache) == expected, command
 
 
 def test_expiry_and_eviction_invalidate(cache, root):
@@ -55,6 +55,11 @@ def test_expiry_and_eviction_invalidate(cache, root):
     heard(cache, "SET k v", "GET k")
     root("CONFIG SET maxmemory-policy allkeys-random maxmemory 1")
     assert cache.read() == K
+
+
+def test_an_eviction_for_the_client_s_own_write_reaches_it(cache, root):
+    root("NS.TENANT SET a MAXKEYS 1 POLICY allkeys-lru")
+    assert sorted(heard(cache, "SET other v"), key=str) == ["OK", K]
 
 
 def test_a_write_on_the_primary_invalidates_on_the_replica(start, server):
@@ -181,7 +186,7 @@ def test_a_purge_invalidates_the_shadow(server, root):
     cache = tracking(shadow_login(server))
     heard(cache, "SET k v", "GET k")
     root("NS.LOADTEST PURGE")
-    assert heard(cache)[-1:] == [EVERYTHING]
+    assert heard(cache) == [EVERYTHING]
 
 
 @pytest.mark.needs("io_threads")

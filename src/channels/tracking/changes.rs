@@ -11,7 +11,7 @@ use super::trackers::{self, Table};
 use crate::channels::frames::Frames;
 use crate::channels::subscriptions;
 use crate::host::{self, Arg, Ctx, Global, KeyEvents, KeyListener, Str};
-use crate::namespace::{Prefix, Stored};
+use crate::namespace::Stored;
 use crate::settings;
 use crate::spaces::{self, Space};
 
@@ -228,9 +228,9 @@ fn invalidate_all(table: &Table) {
         .for_each(|tracker| tracker.invalidate_all());
 }
 
-/// Tells each client that may have cached keys under this prefix to drop all that it has.
-pub fn flushed(prefix: &Prefix) {
-    let flushed = prefix.bytes();
+/// Tells each client that may have cached keys of this namespace to drop all that it has.
+pub fn flushed(space: &Space) {
+    let flushed = space.prefix.bytes();
     let is_hit = |table: &&Rc<Table>| {
         let own = table.space.prefix.bytes();
         own.starts_with(flushed)
