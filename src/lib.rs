@@ -2,6 +2,7 @@
 //!
 //! This file only wires the parts together. `docs/architecture.md` is the map.
 
+mod channels;
 mod cluster;
 mod commands;
 mod compat;
@@ -34,6 +35,7 @@ fn load(ctx: Ctx) -> Result<()> {
     compat::valkey::load(ctx);
     tenants::load()?;
     shadow::load();
+    channels::load();
     dispatch::load(ctx)?;
     ctx.provide_info::<metrics::Metrics>();
     ctx.listen_to_server(on_server_event);
@@ -50,6 +52,7 @@ fn unload() -> Result<()> {
         ));
     }
     dispatch::check_unload()?;
+    channels::unload();
     tenants::unload();
     Ok(())
 }
@@ -60,6 +63,7 @@ fn on_server_event(event: Event) {
     dispatch::on_server_event(&event);
     tenants::on_server_event(&event);
     shadow::on_server_event(&event);
+    channels::on_server_event(&event);
     tasks::on_server_event(&event);
     usage::cpu::on_server_event(&event);
 }

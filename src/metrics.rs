@@ -32,6 +32,11 @@ fn counters(info: &Info) {
     info.field("commands_in_place", counters.in_place.get());
     info.field("commands_relayed", counters.relayed.get());
     info.field("commands_refused", counters.refused.get());
+    for (name, figure) in
+        ["Clients", "Stats"].into_iter().flat_map(|section| crate::channels::figures(section, None))
+    {
+        info.field(name, figure);
+    }
     let status = shadow::Status::here();
     info.field("shadow_state", status.state());
     info.field("shadow_paused", u8::from(status.paused));

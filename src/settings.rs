@@ -19,7 +19,6 @@ pub const NEEDS_FILTER: Error = Error::fixed("ERR this needs Redis 7.2 or later,
 #[derive(Default)]
 pub struct Settings {
     pub tenant_users: RefCell<Globs>,
-    pub subscribe_prefixing: RefCell<Globs>,
     pub module_commands: RefCell<Globs>,
     pub shadow_readthrough: RefCell<Globs>,
     pub shadow_ttl: Cell<i64>,
@@ -61,7 +60,6 @@ pub fn load(ctx: Ctx) -> Result<()> {
         (c"shadow-prefix", fixed("shadow:", &settings.shadow_prefix)),
         (c"registry-file", fixed("ns-registry.db", &settings.registry_file)),
         (c"tenant-users", user_globs(&settings.tenant_users)),
-        (c"subscribe-prefixing", user_globs(&settings.subscribe_prefixing)),
         (
             c"module-commands",
             globs(MODULE_COMMANDS, &settings.module_commands, |list| {

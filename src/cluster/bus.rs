@@ -38,6 +38,16 @@ pub fn deliver_to<M: Message, F: Future<Output = ()> + 'static>(receive: fn(Stri
     RECEIVERS.get().borrow_mut().insert(M::NAME.as_bytes(), std::rc::Rc::new(receiver));
 }
 
+/// Sends bytes as they are, to one node or to all.
+pub fn send_bytes(node: Option<&str>, name: &str, body: &[u8]) {
+    host::send_on_bus(node, &[MAGIC.as_bytes(), name.as_bytes(), b" ", body].concat());
+}
+
+/// Has `receive` called with them at once, also in the middle of a slow script.
+pub fn deliver_bytes_to(name: &'static str, receive: fn(&[u8])) {
+    RECEIVERS.get().borrow_mut().insert(name.as_bytes(), std::rc::Rc::new(move |_, body| receive(body)));
+}
+
 pub fn listen(ctx: Ctx) {
     super::shards::listen();
     host::listen_to_bus(ctx, |sender, bytes| {

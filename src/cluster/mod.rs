@@ -4,6 +4,6 @@ mod bus;
 mod shards;
 mod topology;
 
-pub use bus::{Message, deliver_to, listen, send};
+pub use bus::{Message, deliver_bytes_to, deliver_to, listen, send, send_bytes};
 pub use shards::{RollCall, ShardWork, ask_every_shard, on_every_shard, serve};
 pub use topology::{in_cluster, leads, require_leader};

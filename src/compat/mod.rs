@@ -3,4 +3,5 @@
 //! `host::quirks` says which of them the running server needs.
 
 pub mod redis70;
+pub mod redis72;
 pub mod valkey;

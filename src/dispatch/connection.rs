@@ -6,7 +6,7 @@ use super::pipeline::{self, Sender};
 use super::script::scope;
 use super::session::Session;
 use super::world::Setting;
-use super::{argv, effects, handoff, lookahead, metering, ordinary, transaction};
+use super::{argv, effects, handoff, listening, lookahead, metering, ordinary, transaction};
 use crate::error::Result;
 use crate::host::{self, Intercepted};
 use crate::policy::Moment;
@@ -25,7 +25,9 @@ pub fn intercept(command: &mut Intercepted, session: &Session) {
     }
     let commands = catalogue::current();
     match commands.catalogue.find(command.name().bytes()) {
-        Some(entry) if entry.inert && !session.is_confined() && !session.awaits_login() => {
+        Some(entry)
+            if entry.inert && !session.is_confined() && !session.awaits_login() && !session.listens.get() =>
+        {
             cpu::charge(session.id, None);
             if let Err(error) = ordinary::check_keys(command, entry.spec, Some(session)) {
                 handoff::refuse(command, Some(session), &error);
@@ -45,7 +47,12 @@ fn change(
 ) {
     let is_yielding = host::is_yielding();
     let request = commands.catalogue.request(entry, command);
-    let outcome = if session.is_confined() || entry.is_some_and(Entry::asks_for_namespace) {
+    let outcome = if session.listens.get()
+        && let Some(outcome) = listening::begin(command, &request, session)
+    {
+        metering::charge_sender(command, session);
+        outcome
+    } else if session.is_confined() || entry.is_some_and(Entry::asks_for_namespace) {
         request
             .inspect_err(|_| metering::charge_sender(command, session))
             .and_then(|request| in_namespace(command, commands, request, session, is_yielding))
@@ -53,7 +60,9 @@ fn change(
         cpu::charge(session.id, None);
         from_ordinary_user(command, request, session)
     };
-    if let Err(error) = outcome {
+    if let Err(error) = outcome
+        && !listening::refuse(command, session, &error)
+    {
         handoff::refuse(command, Some(session), &error);
     }
     if is_yielding {
@@ -128,6 +137,9 @@ fn from_ordinary_user(
             }
             if spec.flags.contains(Flags::MODULE) {
                 session.doubt_login();
+            }
+            if session.listens.get() && listening::follow(command, spec, session)? {
+                return Ok(());
             }
             ordinary::check_keys(command, spec, Some(session))?;
             effects::note(command, spec, Some(session))

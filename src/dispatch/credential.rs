@@ -33,8 +33,7 @@ pub struct Credential {
     pub owner: Box<[u8]>,
     pub confined: bool,
     pub read_only: bool,
-    pub prefixes_subscriptions: bool,
-    registered: bool,
+    pub registered: bool,
     epoch: u64,
 }
 
@@ -48,7 +47,6 @@ impl Credential {
                 || settings.tenant_users.borrow().matches(user),
             owner: identity.as_ref().map_or(user, |identity| identity.tenant_or_login.as_bytes()).into(),
             read_only: identity.as_ref().is_some_and(|identity| identity.read_only),
-            prefixes_subscriptions: settings.subscribe_prefixing.borrow().matches(user),
             registered: identity.is_some(),
             epoch: epoch(),
             name,

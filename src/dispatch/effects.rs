@@ -3,7 +3,8 @@
 use super::call::Errand;
 use super::script::scope;
 use super::session::Session;
-use super::{catalogue, handoff, transaction};
+use super::{catalogue, handoff, listening, transaction};
+use crate::channels;
 use crate::compat::{redis70, valkey};
 use crate::error::{Error, Result};
 use crate::host::{Intercepted, Str};
@@ -27,6 +28,7 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
     if !spec.accepts(command.count()) {
         return Ok(());
     }
+    listening::note(command, spec, session);
     match (spec.rule.effect, session) {
         (Some(Effect::Auth), _) => {
             log_in(command, session, (command.count() <= 3).then(|| command.count() - 1))?
@@ -44,7 +46,9 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
             }
         }
         (Some(Effect::GetKeys), _) => unwrap_question(command)?,
-        (Some(Effect::Echo), None) if tenants::is_sync(command.at(1)) => {
+        (Some(Effect::Echo), None)
+            if tenants::is_sync(command.at(1)) || channels::is_envelope(command.at(1)) =>
+        {
             // Grows first, which is safe in a script too on every release.
             command.insert(0, Str::new(b"ns.relay"));
             command.replace(1, Str::new(b"sync"));
@@ -58,7 +62,6 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
             session.doubt_login();
             session.doubt_database();
             session.has_run.set(false);
-            session.patterns.take();
         }
         (Some(Effect::Multi), Some(session)) => transaction::begin(session),
         (Some(Effect::Discard), Some(session)) => {
@@ -71,8 +74,7 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         (Some(Effect::Select), Some(session)) => transaction::select(session, command.at(1)),
         (Some(Effect::ConfigSet), Some(session)) => check_config(command, session)?,
         (None, Some(session)) if matches!(spec.rule.kind, Kind::Subscribe | Kind::Unsubscribe) => {
-            session.has_subscribed.set(true);
-            note_patterns(command, spec, session)
+            session.has_subscribed.set(true)
         }
         _ => {}
     }
@@ -139,20 +141,4 @@ fn check_config(command: &Intercepted, session: &Session) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-fn note_patterns(command: &Intercepted, spec: &Spec, session: &Session) {
-    let named = (1..command.count()).map(|index| command.at(index));
-    match spec.name.as_str() {
-        "psubscribe" => {
-            let login = session.credential();
-            named.clone().for_each(|pattern| tenants::grant_pattern(login.name.bytes(), pattern));
-            if login.check_command(session.database(), spec, command.arg(0), command).is_ok() {
-                session.patterns.borrow_mut().extend(named.map(<[u8]>::to_vec));
-            }
-        }
-        "punsubscribe" if command.count() == 1 => drop(session.patterns.take()),
-        "punsubscribe" => named.for_each(|pattern| _ = session.patterns.borrow_mut().remove(pattern)),
-        _ => {}
-    }
 }

@@ -7,6 +7,7 @@ use super::call::{Errand, NOT_IN_TRANSACTION, Ticket};
 use super::catalogue::{self, Commands};
 use super::counters::counters;
 use super::session::{self, Session};
+use crate::channels::tracking;
 use crate::cluster;
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, Global, Intercepted, SharedStr, Str};
@@ -41,6 +42,38 @@ pub fn relay_class(spec: &Spec) -> &'static str {
         Kind::Answer(answer) if !answer.has_twin() => "answer",
         _ => class_of(spec).name,
     }
+}
+
+pub const PUBLISH_CARRIER: &str = "ns.call-publish";
+pub const SUBSCRIBE_CARRIER: &str = "ns.call-subscribe";
+pub const TRACKING_CARRIER: &str = "ns.call-client";
+
+/// Whether the command comes to the relay under one of those names, and always does.
+#[inline(always)]
+pub fn has_carrier(spec: &Spec) -> bool {
+    matches!(
+        spec.rule.kind,
+        Kind::Publish | Kind::Subscribe | Kind::Unsubscribe | Kind::Answer(Answer::Tracking)
+    ) && host::knows_callers()
+}
+
+/// Returns the command as it was, if more than its name has changed.
+fn rename_to_carrier(command: &mut Intercepted, spec: &Spec) -> Option<Vec<Str>> {
+    if !matches!(spec.rule.kind, Kind::Answer(_)) {
+        let words = WORDS.get();
+        command.replace(
+            0,
+            if spec.rule.kind == Kind::Publish { &words.publish } else { &words.subscribe }.share(),
+        );
+        return None;
+    }
+    let sent: Vec<Str> = (0..command.count()).map(|index| command.arg(index).hold()).collect();
+    (2..command.count()).rev().for_each(|index| command.remove(index));
+    for word in tracking::native_words(&sent[2..].iter().map(Str::bytes).collect::<Vec<_>>()) {
+        command.insert(command.count(), Str::new(word.as_bytes()));
+    }
+    command.replace(0, Str::new(TRACKING_CARRIER.as_bytes()));
+    Some(sent)
 }
 
 /// Whether `NS.<X>` is the command's relay.
@@ -101,6 +134,9 @@ pub fn send(command: &mut Intercepted, session: Option<&Session>, errand: Errand
         // Only the name changes: on some releases a script's arguments cannot grow. `NS.<X>` declares its
         // keys, and the ACL would reject those that are still logical.
         let name = match spec {
+            Some(spec) if spec.rule.kind == Kind::Publish && has_carrier(spec) => {
+                Str::new(PUBLISH_CARRIER.as_bytes())
+            }
             Some(spec)
                 if matches!(errand, Errand::Run(_))
                     && relays_by_name(spec)
@@ -114,7 +150,11 @@ pub fn send(command: &mut Intercepted, session: Option<&Session>, errand: Errand
         return NEXT.get().set(Some(Ticket { name, errand, args: None }));
     };
     let count = command.count();
-    let args = rename(command, commands, spec, class).map(|keys_at| pack(command, spec, count, keys_at));
+    let args = if has_carrier(spec) {
+        rename_to_carrier(command, spec)
+    } else {
+        rename(command, commands, spec, class).map(|keys_at| pack(command, spec, count, keys_at))
+    };
     let queued = session.in_transaction();
     let mut tickets = session.tickets.borrow_mut();
     if queued {
@@ -152,6 +192,8 @@ struct Words {
     relay: SharedStr,
     refuse: SharedStr,
     deny: SharedStr,
+    publish: SharedStr,
+    subscribe: SharedStr,
 }
 
 impl Default for Words {
@@ -160,6 +202,8 @@ impl Default for Words {
             relay: SharedStr::new(b"ns.relay"),
             refuse: SharedStr::new(b"refuse"),
             deny: SharedStr::new(b"deny"),
+            publish: SharedStr::new(PUBLISH_CARRIER.as_bytes()),
+            subscribe: SharedStr::new(SUBSCRIBE_CARRIER.as_bytes()),
         }
     }
 }

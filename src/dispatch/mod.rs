@@ -18,6 +18,7 @@ mod effects;
 mod filter;
 mod handoff;
 mod label;
+mod listening;
 mod lookahead;
 mod metering;
 mod ordinary;
@@ -79,7 +80,6 @@ pub fn on_server_event(event: &Event) {
             script::scope::close_in_place();
         }
         Event::Configured(b"ns.module-commands") => tenants::learn_commands(&catalogue::current().catalogue),
-        Event::Configured(b"ns.subscribe-prefixing") => credential::outdate_all(),
         Event::Configured(b"ns.tenant-users") => {
             credential::outdate_all();
             session::close_newly_confined();

@@ -9,9 +9,9 @@ use super::counters::counters;
 use super::script::scope;
 use super::session::Session;
 use super::world::{self, Setting};
-use super::{handoff, room};
+use super::{handoff, listening, room};
 use crate::error::{Result, error};
-use crate::host::Intercepted;
+use crate::host::{self, Intercepted};
 use crate::policy::{Moment, Run, Verdict, Watched};
 use crate::rewrite::{self, Flags, Keys, Kind, View};
 use crate::usage::expiry::{Awaited, Watch};
@@ -30,7 +30,7 @@ pub struct Sender<'a> {
 
 /// Finds the arguments that get the prefix, or refuses the command.
 #[inline(always)]
-pub fn plan(command: &impl Editable, Call { spec, space, credential, .. }: &Call) -> Result<Keys> {
+pub fn plan(command: &impl Editable, Call { spec, space, .. }: &Call) -> Result<Keys> {
     if spec.flags.contains(Flags::MODULE)
         && !settings::get().module_commands.borrow().matches(spec.name.as_bytes())
     {
@@ -42,11 +42,8 @@ pub fn plan(command: &impl Editable, Call { spec, space, credential, .. }: &Call
     if spec.rule.kind == Kind::Script {
         scope::check_allowed(space)?;
     }
-    let view = View {
-        prefix: &space.prefix,
-        shadow: space.shadow,
-        prefixes_subscriptions: credential.prefixes_subscriptions,
-    };
+    let view =
+        View { prefix: &space.prefix, shadow: space.shadow, subscribes_natively: !host::knows_callers() };
     rewrite::plan(spec, command, &view)
 }
 
@@ -69,6 +66,18 @@ pub fn serve(command: &mut Intercepted, mut call: Call, sender: &Sender) -> Resu
     }
     if moment != Moment::Unproven && call.spec.uses_data(command.count()) {
         call.pay()?;
+    }
+    if call.spec.flags.contains(Flags::MODULE) {
+        listening::note_module_command(command, call.spec, sender.session);
+    }
+    if sender.session.is_none_or(|session| session.listens.get()) {
+        listening::note_keys(command, &keys, &call);
+    }
+    if call.spec.rule.kind != Kind::Data
+        && handoff::has_carrier(call.spec)
+        && call.spec.accepts(command.count())
+    {
+        return listening::carry(command, call, sender.session).map(|()| false);
     }
     if call.spec.rule.kind != Kind::Data && moment != Moment::Unproven {
         room::admit_script(&call, command)?;

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::call::Ticket;
 use super::credential::Credential;
@@ -35,8 +35,8 @@ pub struct Session {
     pub awaited: Awaited,
     /// The name of a command that came while another module yielded, and so may pass the filter again.
     pub put_off: RefCell<Option<Str>>,
-    /// Of `PSUBSCRIBE`, for `PUBSUB NUMPAT`.
-    pub patterns: RefCell<HashSet<Vec<u8>>>,
+    /// It may have subscriptions or tracking in a namespace.
+    pub listens: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -160,7 +160,7 @@ impl Session {
             watch: Cell::new(None),
             awaited: Awaited::default(),
             put_off: RefCell::default(),
-            patterns: RefCell::default(),
+            listens: Cell::new(false),
         });
         SESSIONS.get().all.borrow_mut().insert(id, session.clone());
         session
@@ -286,7 +286,8 @@ pub fn close_newly_confined() {
         let field = |name| client_field(line, name).unwrap_or_default();
         let Some(id) = parse_integer(field("id")).map(|id| id as u64) else { continue };
         let was_confined = find(id).is_some_and(|session| session.is_confined());
-        let holds_something = field("flags").iter().any(|flag| b"POtb".contains(flag));
+        let holds_something = field("flags").iter().any(|flag| b"POtb".contains(flag))
+            || crate::channels::subscribed_in(id).is_some();
         if holds_something && !was_confined && Credential::new(Str::new(field("user"))).confined {
             Ctx::background().close_client(id);
         }

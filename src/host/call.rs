@@ -64,7 +64,7 @@ impl<'c> Ctx<'c> {
         filter::skip_next(true);
         // SAFETY: the format ends in a NUL; `v` takes an array of strings and its length, and the
         // other letters take nothing. With `E` there is always a reply.
-        let raw = unsafe {
+        let call = || unsafe {
             api!(RedisModule_Call)(
                 self.raw(),
                 command.as_ptr(),
@@ -72,6 +72,11 @@ impl<'c> Ctx<'c> {
                 args.as_ptr(),
                 args.len(),
             )
+        };
+        let raw = if self.raw() == Ctx::background().raw() {
+            super::connection::in_background(call)
+        } else {
+            call()
         };
         let errno = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
         // A call that failed early never reached the filter.

@@ -68,7 +68,9 @@ extern "C" fn on_server_event(
                 tell(Event::LoadingEnded);
             }
             (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
-                tell(Event::Disconnected((*data.cast::<raw::RedisModuleClientInfo>()).id));
+                let client = (*data.cast::<raw::RedisModuleClientInfo>()).id;
+                super::connection::forget(client);
+                tell(Event::Disconnected(client));
             }
             (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END) => {
                 let db = (*data.cast::<raw::RedisModuleFlushInfo>()).dbnum;

@@ -14,6 +14,8 @@ use super::global::Global;
 #[repr(transparent)]
 pub(super) struct RawClient(NonNull<c_void>);
 
+type RawString = *mut redis_module::raw::RedisModuleString;
+
 macro_rules! exported {
     ($($name:ident: fn($($argument:ty),*) $(-> $result:ty)?;)*) => {
         #[allow(non_snake_case)]
@@ -60,6 +62,31 @@ exported! {
     freeClientAsync: fn(RawClient);
     postExecutionUnitOperations: fn();
     propagatePendingCommands: fn();
+    authRequired: fn(RawClient) -> c_int;
+    isClientMustHandledByMainThread: fn(RawClient) -> c_int;
+    clientCommand: fn(RawClient);
+    clientTrackingCommand: fn(RawClient);
+    initClientPubSubData: fn(RawClient);
+    markClientAsPubSub: fn(RawClient);
+    unmarkClientAsPubSub: fn(RawClient);
+    addReplyProto: fn(RawClient, *const c_char, usize);
+    addReplyPubsubMessage: fn(RawClient, RawString, RawString, RawString);
+    addReplyPubsubPatMessage: fn(RawClient, RawString, RawString, RawString);
+    updateClientMemUsageAndBucket: fn(RawClient) -> c_int;
+    prepareClientToWrite: fn(RawClient) -> c_int;
+    subscribeCommand: fn(RawClient);
+    unsubscribeCommand: fn(RawClient);
+    pubsubUnsubscribeAllChannels: fn(RawClient, c_int) -> c_int;
+    serverPubsubSubscriptionCount: fn() -> c_int;
+    sendTrackingMessage: fn(RawClient, *const c_char, usize, c_int);
+    pubsubPublishMessage: fn(RawString, RawString, c_int) -> c_int;
+    pubsubPublishMessageAndPropagateToCluster: fn(RawString, RawString, c_int) -> c_int;
+    // Redis has no fifth argument, and the C calling conventions let it go unread.
+    alsoPropagate: fn(c_int, *const RawString, c_int, c_int, c_int);
+    stringmatchlen: fn(*const c_char, c_int, *const c_char, c_int, c_int) -> c_int;
+    keyspaceEventsStringToFlags: fn(*const c_char) -> c_int;
+    keyspaceEventsFlagsToString: fn(c_int) -> *mut c_char;
+    sdsfree: fn(*mut c_char);
 }
 
 static EXPORTED: Global<Exported> = Global::new();

@@ -22,6 +22,7 @@ mod client_name;
 pub mod clock;
 mod command;
 mod config;
+mod connection;
 mod context;
 pub mod entry;
 mod events;
@@ -37,6 +38,7 @@ pub mod lookahead;
 pub mod memory;
 mod metadata;
 mod peek;
+mod pubsub;
 mod quirks;
 mod reply;
 mod server;
@@ -55,6 +57,9 @@ pub use client::{
 pub use client_name::{client_name, set_client_name};
 pub use command::Handler;
 pub use config::Setting;
+pub use connection::{
+    Connection, Heading, can_reach_connections, has_subscribed_mode, must_log_in, restore_subscribed_modes,
+};
 pub use context::{Ctx, State};
 pub use events::{Event, KeyEvents, KeyListener};
 pub use exported::used_memory;
@@ -66,6 +71,10 @@ pub use key::{KeyState, KeyType};
 pub use kill::kill_script;
 pub use listeners::{has_key_listeners, hold_listeners_back, pin_database, start_listeners};
 pub use metadata::{ArgumentDoc, KeyRange, Metadata};
+pub use pubsub::{
+    FieldListener, can_publish, listen_to_fields, pass_to_replicas, pattern_matches, publish_everywhere,
+    publish_here,
+};
 pub use quirks::{knows_callers, quirks};
 pub use reply::Value;
 pub use server::{

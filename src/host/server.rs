@@ -62,6 +62,8 @@ fn read_clock(clock: libc::clockid_t) -> i64 {
 pub struct ClientInfo {
     pub database: i32,
     pub in_transaction: bool,
+    pub subscribed: bool,
+    pub tracking: bool,
     pub address: String,
 }
 
@@ -75,6 +77,8 @@ pub fn client_info(id: u64) -> Option<ClientInfo> {
         (api!(RedisModule_GetClientInfoById)((&raw mut info).cast(), id) == OK).then(|| ClientInfo {
             database: info.db.into(),
             in_transaction: info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_MULTI) != 0,
+            subscribed: info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_PUBSUB) != 0,
+            tracking: info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_TRACKING) != 0,
             address: CStr::from_ptr(info.addr.as_ptr()).to_string_lossy().into_owned(),
         })
     }

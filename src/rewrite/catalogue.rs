@@ -106,7 +106,7 @@ impl Catalogue {
             // Another module's command may log the client in as someone else.
             let inert = !spec.name.starts_with("ns.")
                 && !spec.flags.contains(Flags::MODULE)
-                && spec.rule.kind != Kind::Script
+                && !matches!(spec.rule.kind, Kind::Script | Kind::Publish)
                 && spec.leaves().iter().all(|leaf| leaf.rule.effect.is_none())
                 && !spec.subcommands.iter().any(|leaf| leaf.flags.contains(Flags::WRITE));
             add(spec.name.clone(), matches!(spec.rule.kind, Kind::Answer(answer) if answer.is_own()), inert);

@@ -108,6 +108,9 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "pubsub|numpat" => answer(Answer::Patterns),
         "info" => answer(Answer::Info),
         "client|list" => answer(Answer::ClientList),
+        "client|tracking" => answer(Answer::Tracking),
+        "client|caching" => answer(Answer::Caching),
+        "client|trackinginfo" => answer(Answer::TrackingInfo),
         "config|get" => answer(Answer::ConfigGet),
 
         // Keyless commands that a confined user may run.
@@ -122,48 +125,14 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "script|load" => noticed(Effect::ScriptLoad),
         "command|getkeys" | "command|getkeysandflags" => noticed(Effect::GetKeys),
         "acl|setuser" => Rule { effect: Some(Effect::SetUser), ..usual },
-        "config|set" => Rule { effect: Some(Effect::ConfigSet), ..usual },
-        "ping"
-        | "quit"
-        | "time"
-        | "role"
-        | "unwatch"
-        | "wait"
-        | "waitaof"
-        | "readonly"
-        | "readwrite"
-        | "asking"
-        | "script|exists"
-        | "acl|whoami"
-        | "command"
-        | "command|count"
-        | "command|docs"
-        | "command|help"
-        | "command|info"
-        | "command|list"
-        | "client|capa"
-        | "client|getname"
-        | "client|getredir"
-        | "client|help"
-        | "client|id"
-        | "client|info"
-        | "client|no-touch"
-        | "client|reply"
-        | "client|setinfo"
-        | "client|setname"
-        | "client|trackinginfo"
-        | "cluster|info"
-        | "cluster|keyslot"
-        | "cluster|myid"
-        | "cluster|myshardid"
-        | "cluster|nodes"
-        | "cluster|shards"
-        | "cluster|slots"
-        | "object|help"
-        | "pubsub|help"
-        | "xgroup|help"
-        | "xinfo|help"
-        | "ns.help" => kind(Kind::Harmless),
+        "config|set" => Rule { effect: Some(Effect::ConfigSet), ..answer(Answer::ConfigSet) },
+        "ping" | "quit" | "time" | "role" | "unwatch" | "wait" | "waitaof" | "readonly" | "readwrite"
+        | "asking" | "script|exists" | "acl|whoami" | "command" | "command|count" | "command|docs"
+        | "command|help" | "command|info" | "command|list" | "client|capa" | "client|getname"
+        | "client|getredir" | "client|help" | "client|id" | "client|info" | "client|no-touch"
+        | "client|reply" | "client|setinfo" | "client|setname" | "cluster|info" | "cluster|keyslot"
+        | "cluster|myid" | "cluster|myshardid" | "cluster|nodes" | "cluster|shards" | "cluster|slots"
+        | "object|help" | "pubsub|help" | "xgroup|help" | "xinfo|help" | "ns.help" => kind(Kind::Harmless),
 
         // The module's own.
         "ns.as" => kind(Kind::As),

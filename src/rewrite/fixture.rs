@@ -58,11 +58,8 @@ pub fn rewrite(catalogue: &Catalogue, args: &[&[u8]]) -> crate::error::Result<Ve
     let prefix = Layout::new(settings)?.tenant(b"a")?;
     let super::Request { spec, start, .. } = catalogue.request(catalogue.find(args[0]), args)?;
     let args = &args[start..];
-    let keys = super::plan(
-        spec,
-        args,
-        &super::View { prefix: &prefix, shadow: false, prefixes_subscriptions: false },
-    )?;
+    let keys =
+        super::plan(spec, args, &super::View { prefix: &prefix, shadow: false, subscribes_natively: false })?;
     let mut rewritten: Vec<Vec<u8>> = args.iter().map(|arg| arg.to_vec()).collect();
     rewritten[0] = spec.word.as_bytes().to_vec();
     for (index, _) in keys.all() {

@@ -1,8 +1,8 @@
 //! The rewrite: from a command and a namespace to the arguments that get the prefix.
 
-use super::args::Args;
+use super::args::{Args, is_word};
 use super::keys::{Keys, find_keys};
-use super::rule::Kind;
+use super::rule::{Answer, Kind};
 use super::spec::{KeyUse, Spec};
 use crate::error::{Error, Result, error, quoted};
 use crate::namespace::{ALERT_CHANNEL, Prefix, Stored};
@@ -11,8 +11,8 @@ use crate::namespace::{ALERT_CHANNEL, Prefix, Stored};
 pub struct View<'a> {
     pub prefix: &'a Prefix,
     pub shadow: bool,
-    /// Subscriptions to logical names get the prefix instead of an error.
-    pub prefixes_subscriptions: bool,
+    /// Subscriptions are the server's own, and so name stored channels. That is for Redis 7.0.
+    pub subscribes_natively: bool,
 }
 
 /// A command with the wrong number of arguments is left for the server to reject.
@@ -21,51 +21,37 @@ pub fn plan(spec: &Spec, args: &(impl Args + ?Sized), view: &View) -> Result<Key
     match spec.rule.kind {
         _ if !spec.accepts(args.count()) => Ok(Keys::default()),
         Kind::Data | Kind::Script => Ok(find_keys(spec, args)),
-        Kind::Answer(_) | Kind::Harmless => Ok(Keys::default()),
-        Kind::Publish => Ok(logical_channels(args, 1..2, view.prefix, false)),
-        Kind::Subscribe | Kind::Unsubscribe => subscriptions(spec, args, view),
+        Kind::Answer(Answer::ConfigSet)
+            if args.count() != 4 || !is_word(args.at(2), "notify-keyspace-events") =>
+        {
+            Err(refusal(spec))
+        }
+        Kind::Publish => {
+            let mut channel = Keys::default();
+            if !view.subscribes_natively || view.prefix.strip(Stored(args.at(1))).is_none() {
+                channel.push(1, KeyUse::NOT_KEY);
+            }
+            Ok(channel)
+        }
+        Kind::Subscribe if view.subscribes_natively => check_stored_channels(args, view),
+        Kind::Answer(_) | Kind::Harmless | Kind::Subscribe | Kind::Unsubscribe => Ok(Keys::default()),
         Kind::Refused | Kind::As | Kind::Shadow | Kind::Admin => Err(refusal(spec)),
     }
 }
 
-fn logical_channels(
-    args: &(impl Args + ?Sized),
-    positions: std::ops::Range<usize>,
-    prefix: &Prefix,
-    hears_alerts: bool,
-) -> Keys {
-    let mut channels = Keys::default();
-    for index in positions {
-        let name = args.at(index);
-        if prefix.strip(Stored(name)).is_none() && !(hears_alerts && name == ALERT_CHANNEL) {
-            channels.push(index, KeyUse::NOT_KEY);
-        }
-    }
-    channels
-}
-
-fn subscriptions(spec: &Spec, args: &(impl Args + ?Sized), view: &View) -> Result<Keys> {
-    let logical = logical_channels(args, 1..args.count(), view.prefix, view.shadow);
-    if view.prefixes_subscriptions {
-        return Ok(logical);
-    }
-    match logical.all().next() {
-        Some((index, _)) if spec.rule.kind == Kind::Subscribe => Err(error!(
+fn check_stored_channels(args: &(impl Args + ?Sized), view: &View) -> Result<Keys> {
+    let is_own =
+        |name: &[u8]| view.prefix.strip(Stored(name)).is_some() || (view.shadow && name == ALERT_CHANNEL);
+    match (1..args.count()).map(|index| args.at(index)).find(|name| !is_own(name)) {
+        Some(name) => Err(error!(
             "NOPERM subscribe to {} instead: messages arrive under the channel's stored name",
-            quoted(&view.prefix.pattern(args.at(index)))
+            quoted(&view.prefix.pattern(name))
         )),
-        _ => Ok(Keys::default()),
+        None => Ok(Keys::default()),
     }
 }
 
 #[cold]
 pub fn refusal(spec: &Spec) -> Error {
-    match spec.name.as_str() {
-        "client|tracking" | "client|caching" => Error::fixed(
-            "NOPERM client-side caching would go stale in a namespace; turn it off in the client",
-        ),
-        name => {
-            error!("NOPERM '{name}' reaches outside the namespace; run it as a user that is not confined")
-        }
-    }
+    error!("NOPERM '{}' reaches outside the namespace; run it as a user that is not confined", spec.name)
 }

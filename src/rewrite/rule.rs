@@ -56,13 +56,27 @@ pub enum Answer {
     Info,
     ClientList,
     ConfigGet,
+    ConfigSet,
+    Tracking,
+    Caching,
+    TrackingInfo,
     WhoAmI,
     Usage,
 }
 
 impl Answer {
     pub fn has_twin(self) -> bool {
-        !self.is_own() && !matches!(self, Self::Info | Self::ClientList | Self::ConfigGet)
+        !self.is_own()
+            && !matches!(
+                self,
+                Self::Info
+                    | Self::ClientList
+                    | Self::ConfigGet
+                    | Self::ConfigSet
+                    | Self::Tracking
+                    | Self::Caching
+                    | Self::TrackingInfo
+            )
     }
 
     /// Whether the command exists only as `NS.<name>`.

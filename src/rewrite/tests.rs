@@ -44,7 +44,7 @@ fn keys_get_the_prefix_and_nothing_else_does() {
         ),
         ("JSON.MGET k l $", "json.mget a:k a:l $"),
         ("PUBLISH c m", "publish a:c m"),
-        ("PUBLISH a:c m", "publish a:c m"),
+        ("PUBLISH a:c m", "publish a:a:c m"),
     ] {
         assert_eq!(rewritten(typed), expected);
     }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use super::cgroup;
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Global};
-use crate::namespace::ALERT_CHANNEL;
 use crate::{settings, spaces};
 
 const OVER: Error = Error::fixed(
@@ -148,7 +147,7 @@ fn report_dropped() {
         watermark.reported.set(Some(Instant::now()));
         host::log_warning(&format!("dropped {keys} keys of test data to make room for production"));
         let alert = format!(r#"{{"event":"dropped","keys":{keys},"total":{total}}}"#);
-        Ctx::background().publish(ALERT_CHANNEL, alert.as_bytes());
+        crate::channels::alert(&alert);
     }
 }
 
@@ -163,5 +162,5 @@ fn announce(state: &str, used: f64) {
     let alert = format!(
         r#"{{"event":"watermark","state":"{state}","used_percent":{percent:.1},"watermark":{mark}}}"#
     );
-    Ctx::background().publish(ALERT_CHANNEL, alert.as_bytes());
+    crate::channels::alert(&alert);
 }

@@ -53,6 +53,7 @@ struct Flushes {
     is_driven: Cell<bool>,
     /// In the last round of the event loop.
     was_paused: Cell<bool>,
+    listener: Cell<Option<fn(&Space)>>,
 }
 
 static FLUSHES: Global<Flushes> = Global::new();
@@ -224,6 +225,11 @@ fn begin(space: &Rc<Space>, db: i32, kind: &'static str) -> Rc<Flush> {
 /// A flush that has taken effect. It goes on to its end whether or not anyone waits.
 pub struct Flushing(Vec<Rc<Flush>>);
 
+/// Has `listener` told of each flush as it takes effect: its keys go without events.
+pub fn listen(listener: fn(&Space)) {
+    FLUSHES.get().listener.set(Some(listener));
+}
+
 /// `kind` names the job in `NS.JOBS`. Not while the server is paused.
 pub fn start(space: &Rc<Space>, scope: Databases, kind: &'static str) -> Result<Flushing> {
     if Ctx::background().state().contains(State::READ_ONLY) {
@@ -237,6 +243,7 @@ pub fn start(space: &Rc<Space>, scope: Databases, kind: &'static str) -> Result<
         }
     };
     let flushing = Flushing(databases.into_iter().map(|db| begin(space, db, kind)).collect());
+    FLUSHES.get().listener.get().inspect(|listener| listener(space));
     awaited::for_each(|key| awaiting(key.bytes()).iter().for_each(|flush| flush.remove(key)));
     // The writes that a pause has held back behind this one will not pass the filter again.
     if FLUSHES.get().was_paused.get() {

@@ -24,10 +24,6 @@ use crate::{settings, tasks};
 
 const CANARY: &[u8] = b"ns:registry";
 
-/// Patterns of `PSUBSCRIBE` that one login can have in its ACL, and the length of each.
-const MOST_PATTERNS: usize = 1024;
-const LONGEST_PATTERN: usize = 512;
-
 #[derive(Default)]
 struct Projection {
     /// For those who may write, and for those who may not.
@@ -36,7 +32,6 @@ struct Projection {
     stale: RefCell<BTreeSet<Vec<u8>>>,
     working: Cell<bool>,
     canary: RefCell<Option<String>>,
-    patterns: RefCell<HashMap<String, BTreeSet<Vec<u8>>>>,
     /// The rules that we gave to each user that an `ACL SETUSER` has named, whether that ran or not.
     given: RefCell<HashMap<Vec<u8>, Vec<u8>>>,
 }
@@ -169,10 +164,7 @@ fn project(name: &[u8]) {
     let outcome = match registry::credential(name) {
         // `reset` grants all channels if `acl-pubsub-default` says so.
         Some(credential) => set_user(&credential, &["reset", "resetchannels"]),
-        None if is_projected(name) => {
-            PROJECTION.get().patterns.borrow_mut().remove(&*String::from_utf8_lossy(name));
-            Ctx::background().call(c"ACL", &[b"DELUSER", name]).map(drop)
-        }
+        None if is_projected(name) => Ctx::background().call(c"ACL", &[b"DELUSER", name]).map(drop),
         None => Ok(()),
     };
     report(name, outcome);
@@ -216,8 +208,7 @@ fn set_user(credential: &Credential, clearing: &[&str]) -> Result<()> {
             .chain([Hash::default()])
             .map(|hash| hash.acl_rule().into()),
     );
-    let mut channels: Vec<Vec<u8>> =
-        projection.patterns.borrow().get(&record.id).into_iter().flatten().cloned().collect();
+    let mut channels: Vec<Vec<u8>> = Vec::new();
     for prefix in prefixes(id)? {
         let keys = [b"~", prefix.bytes(), b"*"].concat();
         if read_only {
@@ -244,21 +235,4 @@ fn set_user(credential: &Credential, clearing: &[&str]) -> Result<()> {
     let commands = projection.command_rules[usize::from(read_only)].borrow().clone();
     let args = [Str::as_args(&words), Str::as_args(&commands)].concat();
     Ctx::background().call_with(c"ACL", host::CallFlags::empty(), &args).ok().map(drop)
-}
-
-/// Lets a login of ours subscribe to a pattern that the caller has found to be within its namespace.
-/// The server allows a pattern only if the ACL has that very text.
-pub fn grant_pattern(id: &[u8], pattern: &[u8]) {
-    // The rule must survive being written to a config file and read again.
-    let is_plain = pattern.len() <= LONGEST_PATTERN
-        && pattern.iter().all(|byte| byte.is_ascii_graphic() && !b"\"'\\()".contains(byte));
-    let Some(record) = registry::live(id).filter(|_| is_plain) else { return };
-    let is_new = {
-        let mut patterns = PROJECTION.get().patterns.borrow_mut();
-        let granted = patterns.entry(record.id.clone()).or_default();
-        granted.len() < MOST_PATTERNS && granted.insert(pattern.to_vec())
-    };
-    if is_new {
-        report(id, Ctx::background().call(c"ACL", &[b"SETUSER", id, &[b"&", pattern].concat()]).map(drop));
-    }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file::Contents;
 use super::record::{Life, Record};
-use super::{acl, connections, events, registry, store};
+use super::{acl, connections, registry, store};
 use crate::error::{Result, error};
 use crate::namespace::LayoutSettings;
 use crate::settings;
@@ -32,9 +32,7 @@ pub fn merge(records: Vec<Record>) -> Vec<Record> {
             Record::clone(&new)
         })
     };
-    let changed = records.into_iter().filter(Record::is_sound).filter_map(merge_one).collect();
-    events::subscribe();
-    changed
+    records.into_iter().filter(Record::is_sound).filter_map(merge_one).collect()
 }
 
 fn install(old: Option<&Rc<Record>>, new: &Rc<Record>) {

@@ -13,7 +13,6 @@ mod create;
 mod credential;
 mod delete;
 mod describe;
-mod events;
 mod file;
 mod gossip;
 mod grant;
@@ -32,7 +31,7 @@ mod store;
 mod tenant_settings;
 mod throttle;
 
-pub use acl::{before_edit_by_hand, grant_pattern, is_edited_by_hand, learn_commands};
+pub use acl::{before_edit_by_hand, is_edited_by_hand, learn_commands};
 pub use commands::SUBCOMMANDS;
 pub use commit::{commit, commit_anywhere};
 pub use connections::{client_count, confirm_login};
@@ -57,7 +56,6 @@ pub fn load() -> Result<()> {
     cluster::serve::<delete::Wipe>();
     cluster::serve::<import::Import>();
     gossip::listen();
-    events::subscribe();
     Ok(())
 }
 
@@ -82,7 +80,6 @@ pub fn on_server_event(event: &Event) {
         }
         Event::Disconnected(client) => connections::forget(*client),
         Event::ReplicaAttached => replication::on_replica_attached(),
-        Event::Configured(b"notify-keyspace-events") => events::subscribe(),
         _ => {}
     }
 }

@@ -17,7 +17,8 @@ client|help client|id client|info client|no-touch client|reply client|setinfo cl
 client|trackinginfo cluster|info cluster|keyslot cluster|myid cluster|myshardid cluster|nodes cluster|shards
 cluster|slots object|help pubsub|help xgroup|help xinfo|help info client|list config|get keys scan dbsize
 randomkey flushdb flushall publish spublish pubsub|channels pubsub|shardchannels pubsub|numsub
-pubsub|shardnumsub pubsub|numpat unsubscribe punsubscribe sunsubscribe ns.whoami ns.usage ns.help ns.shadow
+pubsub|shardnumsub pubsub|numpat unsubscribe
+subscribe psubscribe ssubscribe client|tracking client|caching punsubscribe sunsubscribe ns.whoami ns.usage ns.help ns.shadow
 """
 
 
@@ -86,7 +87,7 @@ def test_a_login_in_a_transaction_takes_no_command_along(server, root, confined)
 
 
 def test_a_refused_command_aborts_its_transaction(root, confined):
-    for refused in ["SWAPDB 0 1", "NS.AS default GET k", "NOSUCH", "SUBSCRIBE c", "NS.TENANT LIST"]:
+    for refused in ["SWAPDB 0 1", "NS.AS default GET k", "NOSUCH", "CONFIG SET hz 5", "NS.TENANT LIST"]:
         _, _, refusal, outcome = confined.pipeline(["MULTI", "SET k v", refused, "EXEC"])
         assert isinstance(refusal, Error) and str(outcome).startswith("EXECABORT"), refused
     assert root("DBSIZE") == 0
@@ -152,7 +153,6 @@ def test_client_list_and_config_show_nothing_of_a_neighbour(server, root):
     assert a("CLIENT", "LIST", "ID", root("CLIENT ID")) == ""
     assert a.map("CONFIG GET maxmemory-policy") == {"maxmemory-policy": "noeviction"}
     assert not {"masterauth", "dir", "ns.tenant-users"} & set(a.map("CONFIG GET *"))
-    assert "caching would go stale" in a.error("CLIENT TRACKING ON")
 
 
 @pytest.mark.needs("vadd")

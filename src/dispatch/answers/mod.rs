@@ -1,6 +1,6 @@
 //! Commands that the module answers itself, from the namespace alone.
 
-mod channels;
+pub mod channels;
 mod keys;
 mod server;
 
@@ -38,10 +38,14 @@ pub fn answer(ctx: Ctx, answer: Answer, call: Call, args: &[Arg]) -> Result<()> 
                 args,
             )
         }
-        Answer::Channels => channels::active(ctx, space, args),
-        Answer::Subscribers => channels::subscribers(ctx, space, args),
-        Answer::Patterns => channels::patterns(ctx, space),
-        Answer::ConfigGet => server::config(ctx, args),
+        Answer::Channels => channels::active(ctx, &call, args),
+        Answer::Subscribers => channels::subscribers(ctx, &call, args),
+        Answer::Patterns => channels::patterns(ctx, &call),
+        Answer::ConfigSet => channels::choose_events(ctx, &call, args),
+        Answer::Tracking => Err(crate::settings::NEEDS_FILTER),
+        Answer::Caching => channels::caching(ctx, &call, args),
+        Answer::TrackingInfo => channels::tracking_info(ctx),
+        Answer::ConfigGet => server::config(ctx, space, args),
         Answer::Info => server::info(ctx, own_or_readable(db, &call, space.clone())?, argv::owned(args)),
         Answer::ClientList => server::clients(ctx, &*own_or_readable(db, &call, space.clone())?, args),
         Answer::WhoAmI => {

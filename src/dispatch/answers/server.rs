@@ -10,7 +10,7 @@ use crate::rewrite::is_word;
 use crate::spaces::Space;
 use crate::spaces::listing::{KeyspaceFigures, keyspace_figures};
 use crate::tasks::{Work, reply_when_done};
-use crate::tenants;
+use crate::{channels, tenants};
 
 /// Each section with the fields that are passed on from the server's own.
 const SECTIONS: [(&str, &[&str]); 8] = [
@@ -82,6 +82,7 @@ pub fn info(ctx: Ctx, space: Rc<Space>, args: Vec<Str>) -> Result<()> {
             }
             own_figures(name, &space)
                 .into_iter()
+                .chain(channels::figures(name, Some(&space)))
                 .for_each(|(field, figure)| _ = write!(text, "{field}:{figure}\r\n"));
             if !fields.is_empty() {
                 let native = Ctx::background().call(c"INFO", &[name.as_bytes()])?.get().text();
@@ -125,15 +126,16 @@ pub fn clients(ctx: Ctx, space: &Space, args: &[Arg]) -> Result<()> {
         .bytes()
         .split_inclusive(|&byte| byte == b'\n')
         .filter(|line| client_field(line, "user") == Some(&user));
-    ctx.reply(&Value::Text(own.collect::<Vec<_>>().concat()));
+    ctx.reply(&Value::Text(own.flat_map(channels::amend_client_line).collect()));
     Ok(())
 }
 
-pub fn config(ctx: Ctx, args: &[Arg]) -> Result<()> {
+pub fn config(ctx: Ctx, space: &Space, args: &[Arg]) -> Result<()> {
     let reply = ctx.call_with(c"CONFIG", CallFlags::empty(), &args[1..]).ok()?;
     let shown = reply.get().pairs().filter_map(|(name, value)| {
         let name = SETTINGS.into_iter().find(|known| name.bytes().eq_ignore_ascii_case(known.as_bytes()))?;
-        Some((name, value.bytes().into()))
+        let own = (name == "notify-keyspace-events").then(|| channels::event_letters(space));
+        Some((name, own.as_deref().unwrap_or(value.bytes()).into()))
     });
     ctx.reply(&Value::Map(shown.collect()));
     Ok(())

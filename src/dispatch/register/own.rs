@@ -7,7 +7,7 @@ use crate::dispatch::handoff::{CLASSES, Class, RELAY_KEYS_AT};
 use crate::dispatch::relay::{Refusal, Relay};
 use crate::error::Result;
 use crate::host::{self, Arg, Ctx, Handler, KeyRange, Metadata, State, Value};
-use crate::tenants;
+use crate::{channels, tenants};
 
 const ANYTIME: &str = "allow-loading allow-stale";
 
@@ -98,12 +98,15 @@ impl Handler for Help {
     }
 }
 
-/// What the filter makes of an `ECHO` that looks like the primary's registry.
+/// What the filter makes of an `ECHO` that looks like the primary's registry, or one of its messages.
 struct Sync;
 
 impl Handler for Sync {
     fn run(ctx: Ctx, args: &[Arg]) -> Result<()> {
-        if ctx.state().contains(State::FROM_PRIMARY) {
+        let is_primary = ctx.state().contains(State::FROM_PRIMARY);
+        if is_primary && channels::is_envelope(args[2].bytes()) {
+            channels::on_envelope(args[2].bytes());
+        } else if is_primary {
             _ = tenants::on_sync(args[2].bytes()).inspect_err(|cause| host::log_warning(cause.reason()));
         }
         ctx.reply_bulk(args[2].bytes());

@@ -41,6 +41,9 @@ impl Handler for Relay {
         };
         let command = held.as_deref().map_or(sent, Str::as_args);
         match errand {
+            Errand::Run(call) if handoff::has_carrier(call.spec) => {
+                answers::channels::carry(ctx, call, command, args)
+            }
             Errand::Run(call) => execute(ctx, call, command),
             Errand::Identify(spec, wrappers) => {
                 identify(ctx, spec, Wrappers::from_bytes(&wrappers).ok_or(INTERNAL)?, command)
@@ -91,6 +94,9 @@ fn identify(ctx: Ctx, spec: &'static Spec, wrappers: Wrappers, command: &[Arg]) 
     room::admit_script(&call, &stored)?;
     if call.space.shadow {
         spaces::note_shadow_client(client);
+    }
+    if spec.rule.kind == Kind::Publish && handoff::has_carrier(spec) {
+        return answers::channels::carry(ctx, call, Str::as_args(&stored), command);
     }
     let is_write = spec.flags.contains(Flags::WRITE) || spec.rule.kind == Kind::Script;
     if host::knows_callers()
