@@ -11,6 +11,8 @@ import { Command, Redis } from "ioredis";
 const LOGIN = /^(auth|hello)$/i;
 // These leave a mark on the connection, which the next tenant would find.
 const LASTING = /^([ps]?subscribe|watch|select|client|monitor|reset|quit|auth|hello)$/i;
+// What ioredis and this hook send by themselves. None of it names a key.
+const UPKEEP = /^(auth|hello|select|client|info|ping)$/i;
 
 const wrapped = new WeakSet();
 
@@ -39,14 +41,19 @@ function dedicate(shared, wrapper, options) {
   return own;
 }
 
+function refuse(shared, command, stream, reason) {
+  command.reject(new Error(`${command.name} ${reason}`));
+  // A pipeline goes out only once it has as many commands as it has counted.
+  if (stream) shared.sendCommand(new Command("ping"), stream).catch(() => {});
+  return command.promise;
+}
+
 function sendShared(shared, wrapper, command, stream) {
   const opensTransaction = /^multi$/i.test(command.name) && !stream;
-  if (!LASTING.test(command.name) && !opensTransaction)
-    return shared.sendCommand(wrap(command, wrapper), stream);
-  command.reject(new Error(`${command.name} needs a connection of its own; send it on client.duplicate()`));
-  // A pipeline goes out only once it has as many commands as it has counted.
-  if (stream) sendShared(shared, wrapper, new Command("ping"), stream).catch(() => {});
-  return command.promise;
+  if (LASTING.test(command.name) || opensTransaction) {
+    return refuse(shared, command, stream, "needs a connection of its own; send it on client.duplicate()");
+  }
+  return shared.sendCommand(wrap(command, wrapper), stream);
 }
 
 export class Tenants {
@@ -55,6 +62,11 @@ export class Tenants {
   constructor(options) {
     // An automatic pipeline would send the commands of many requests as those of the first.
     this.#shared = new Redis({ ...options, enableAutoPipelining: false });
+    const send = this.#shared.sendCommand.bind(this.#shared);
+    this.#shared.sendCommand = (command, stream) => {
+      if (wrapped.has(command) || UPKEEP.test(command.name)) return send(command, stream);
+      return refuse(this.#shared, command, stream, "has no tenant; send it on tenants.client(tenant)");
+    };
   }
 
   // An ordinary client, for one request. With `run`, its commands go into that load-test run.

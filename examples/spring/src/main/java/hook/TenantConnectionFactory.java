@@ -5,14 +5,21 @@ import io.lettuce.core.RedisChannelWriter;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.StatefulRedisConnectionImpl;
+import io.lettuce.core.api.StatefulConnection;
+import io.lettuce.core.api.StatefulRedisConnection;
+import io.lettuce.core.codec.ByteArrayCodec;
 import io.lettuce.core.codec.RedisCodec;
 import io.lettuce.core.protocol.PushHandler;
 import io.lettuce.core.protocol.RedisCommand;
 import io.lettuce.core.pubsub.PubSubEndpoint;
+import io.lettuce.core.pubsub.StatefulRedisPubSubConnection;
 import io.lettuce.core.pubsub.StatefulRedisPubSubConnectionImpl;
 import java.time.Duration;
 import java.util.Collection;
+import java.util.concurrent.CompletionStage;
+import org.springframework.data.redis.connection.lettuce.LettuceConnection;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
+import org.springframework.data.redis.connection.lettuce.LettuceConnectionProvider;
 import org.springframework.data.redis.connection.lettuce.LettucePoolingClientConfiguration;
 
 /**
@@ -50,6 +57,39 @@ public final class TenantConnectionFactory extends LettuceConnectionFactory {
     };
   }
 
+  /** Keeps subscribers out of the pool, where the next tenant could hear their last messages. */
+  @Override
+  protected LettuceConnection doCreateLettuceConnection(
+      StatefulRedisConnection<byte[], byte[]> shared,
+      LettuceConnectionProvider pool,
+      long timeout,
+      int database) {
+    var unpooled = doCreateConnectionProvider(getRequiredNativeClient(), ByteArrayCodec.INSTANCE);
+    var provider =
+        new LettuceConnectionProvider() {
+          @Override
+          public <T extends StatefulConnection<?, ?>> T getConnection(Class<T> type) {
+            return providerOf(type).getConnection(type);
+          }
+
+          @Override
+          public <T extends StatefulConnection<?, ?>> CompletionStage<T> getConnectionAsync(
+              Class<T> type) {
+            return providerOf(type).getConnectionAsync(type);
+          }
+
+          @Override
+          public void release(StatefulConnection<?, ?> connection) {
+            providerOf(connection.getClass()).release(connection);
+          }
+
+          private LettuceConnectionProvider providerOf(Class<?> type) {
+            return StatefulRedisPubSubConnection.class.isAssignableFrom(type) ? unpooled : pool;
+          }
+        };
+    return super.doCreateLettuceConnection(shared, provider, timeout, database);
+  }
+
   private static final class Connection<K, V> extends StatefulRedisConnectionImpl<K, V> {
     Connection(
         RedisChannelWriter writer, PushHandler pushes, RedisCodec<K, V> codec, Duration timeout) {
@@ -69,12 +109,11 @@ public final class TenantConnectionFactory extends LettuceConnectionFactory {
   }
 
   /**
-   * Belongs to one tenant while it has subscriptions. After a reconnect, Lettuce renews them from a
-   * thread that has no tenant.
+   * Belongs to the tenant that opened it. After a reconnect, Lettuce renews its subscriptions from
+   * a thread that has no tenant.
    */
   private static final class Subscriber<K, V> extends StatefulRedisPubSubConnectionImpl<K, V> {
-    private final PubSubEndpoint<K, V> endpoint;
-    private Tenant owner;
+    private final Tenant owner = Tenant.current();
 
     Subscriber(
         PubSubEndpoint<K, V> endpoint,
@@ -82,14 +121,11 @@ public final class TenantConnectionFactory extends LettuceConnectionFactory {
         RedisCodec<K, V> codec,
         Duration timeout) {
       super(endpoint, writer, codec, timeout);
-      this.endpoint = endpoint;
     }
 
-    private synchronized Tenant owner() {
+    private Tenant owner() {
       Tenant caller = Tenant.current();
-      if (!endpoint.isSubscribed() && !endpoint.hasShardChannelSubscriptions()) {
-        owner = caller;
-      } else if (caller != null && !caller.equals(owner)) {
+      if (caller != null && !caller.equals(owner)) {
         throw new IllegalStateException(
             "this subscription is another tenant's; give each tenant its own listener container");
       }
