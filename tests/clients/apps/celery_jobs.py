@@ -1,15 +1,14 @@
-"""Usage: celery_jobs.py URL TENANT PREFIX. The worker is this file too, in a process of its own."""
+"""Usage: celery_jobs.py URL TENANT. The worker is this file too, in a process of its own."""
 
 import subprocess
 import sys
 
 from celery import Celery, chord
 from redis import Redis
+from together import meet
 
-url, tenant, prefix, *role = sys.argv[1:]
+url, tenant, *role = sys.argv[1:]
 app = Celery("jobs", broker=url, backend=url)
-# Celery hears of results and of its workers on channels, so it has to know their stored names.
-app.conf.broker_transport_options = app.conf.result_backend_transport_options = {"global_keyprefix": prefix}
 
 
 @app.task(name="work")
@@ -23,7 +22,7 @@ def count(results):
 
 
 if role:
-    app.worker_main(["worker", "--pool=solo", "--hostname=worker", "--without-mingle"])
+    app.worker_main(["worker", "--pool=solo", f"--hostname=worker@{tenant}", "--without-mingle"])
     sys.exit()
 
 worker = subprocess.Popen([sys.executable, *sys.argv, "worker"])
@@ -33,7 +32,12 @@ try:
         f"{tenant} did {tenant}'s {n}" for n in range(10)
     ]
     assert chord(work.s(tenant, number) for number in range(5))(count.s()).get(timeout=30) == 5
-    assert len(app.control.ping(timeout=2)) == 1
+    meet()
+    # The first waits for a slow machine, and the second for an answer that must not come.
+    pong = {f"worker@{tenant}": {"ok": "pong"}}
+    assert app.control.ping(timeout=30, limit=1) == [pong]
+    assert app.control.ping(timeout=1) in ([pong], [])
+    meet()
 finally:
     worker.kill()
 Redis.from_url(url).set("done", tenant)

@@ -30,9 +30,8 @@ const keys = (await Promise.all(nodes.map((node) => node.scanStream({ match: "it
 assert.equal(new Set(keys).size, 100);
 assert.equal(await client.get(keys[0]), tenant);
 
-const me = await client.call("NS.WHOAMI");
 const heard = new Promise((resolve) => listener.on("smessage", (_, message) => resolve(message)));
-await listener.ssubscribe(me[me.indexOf("prefix") + 1] + "news");
+await listener.ssubscribe("news");
 await client.spublish("news", tenant);
 assert.equal(await heard, tenant);
 

@@ -1,6 +1,7 @@
 // Usage: node node_redis.js URL TENANT [cluster]
 import assert from "node:assert/strict";
 import { createClient, createCluster } from "redis";
+import { until } from "./together.js";
 
 const [url, tenant, cluster] = process.argv.slice(2);
 const { username, password } = new URL(url);
@@ -29,14 +30,11 @@ for (const node of nodes) {
 assert.equal(keys.size, 100);
 assert.equal(await client.get([...keys][0]), tenant);
 
-const me = await nodes[0].sendCommand(["NS.WHOAMI"]);
-let hear;
-const heard = new Promise((resolve) => {
-  hear = resolve;
-});
-await listener.sSubscribe((me.prefix ?? me[me.indexOf("prefix") + 1]) + "news", hear);
+const heard = [];
+await listener.sSubscribe("news", (message) => heard.push(message));
 await client.sPublish("news", tenant);
-assert.equal(await heard, tenant);
+await until(() => heard.length);
+assert.deepEqual(heard, [tenant]);
 
 await client.set("done", tenant);
 process.exit(0);

@@ -23,17 +23,15 @@ assert client.register_script("for i = 1, 2 do redis.call('INCR', KEYS[1]) end r
 assert {client.get(key) for key in client.scan_iter("item:*")} == {tenant}
 assert len(set(client.scan_iter("item:*"))) == 100
 
-prefix = client.execute_command("NS.WHOAMI", **({"target_nodes": "random"} if cluster else {}))
-prefix = (prefix if isinstance(prefix, dict) else dict(zip(prefix[::2], prefix[1::2], strict=True)))["prefix"]
 listener = client.pubsub()
-listener.ssubscribe(prefix + "news")
+listener.ssubscribe("news")
 receive = listener.get_sharded_message if cluster else listener.get_message
 while not receive(timeout=1):
     pass
 assert client.spublish("news", tenant) == 1
 while not (message := receive(timeout=1)):
     pass
-assert message["data"] == tenant
+assert (message["channel"], message["data"]) == ("news", tenant)
 
 if cluster:
     assert client.dbsize(target_nodes="primaries") == 102
