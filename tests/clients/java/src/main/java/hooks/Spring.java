@@ -55,7 +55,7 @@ public final class Spring {
           work.toList().forEach(CompletableFuture::join);
           var operator = RedisClient.create("redis://127.0.0.1:" + arguments[1]).connect().sync();
           test.subscribe(tenants, () -> operator.clientKill(KillArgs.Builder.user("web")));
-          // Each now gets the pooled connection on which the other has subscribed.
+          // A pool would now give each the connection on which the other has subscribed.
           test.subscribe(tenants, () -> {});
           test.refuseNobody();
         });
