@@ -1,6 +1,6 @@
 //! The pieces of the protocol that the module API cannot write.
 
-use crate::host::Ctx;
+use crate::host::{Ctx, Heading};
 
 #[derive(Default)]
 pub struct Frames(Vec<u8>);
@@ -37,6 +37,34 @@ impl Frames {
             None => self.null(resp3),
         }
         self.number(b':', count);
+    }
+
+    /// A message in RESP2.
+    #[inline]
+    pub fn message(&mut self, heading: Heading, channel: &[u8], message: &[u8]) {
+        match heading {
+            Heading::Kind(kind) => {
+                self.0.extend_from_slice(b"*3\r\n");
+                self.0.extend_from_slice(kind.bytes());
+            }
+            Heading::Pattern(pattern) => {
+                self.0.extend_from_slice(b"*4\r\n$8\r\npmessage\r\n");
+                self.bulk(pattern.bytes());
+            }
+        }
+        self.bulk(channel);
+        self.bulk(message);
+    }
+
+    /// The one message that it holds, in this protocol; `None` if it holds none.
+    #[inline(always)]
+    pub fn in_protocol(&mut self, resp3: bool) -> Option<&[u8]> {
+        *self.0.first_mut()? = if resp3 { b'>' } else { b'*' };
+        Some(&self.0)
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
     }
 
     pub fn bytes(&self) -> &[u8] {

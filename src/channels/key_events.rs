@@ -9,7 +9,6 @@ use super::topics;
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, Ctx, FieldListener, Global, KeyEvents, KeyListener, State, Str};
 use crate::namespace::Stored;
-use crate::settings;
 use crate::spaces::{self, Space, SpaceId};
 
 const KEY_CHANNELS: KeyEvents = KeyEvents::KEYSPACE_CHANNELS.union(KeyEvents::KEYEVENT_CHANNELS);
@@ -100,9 +99,10 @@ fn announce(ctx: Ctx, class: KeyEvents, key: &[u8], compose: impl Fn(KeyEvents, 
             });
         }
     }
-    for space in heard_by_stored_name(Stored(key)).into_iter().flatten() {
+    for space in spaces::owners(Stored(key)).filter(|space| is_heard_by_stored_name(space)) {
         let wanted = classes(&space);
-        let logical = space.prefix.strip(Stored(key)).filter(|_| wanted.intersects(class));
+        let logical =
+            space.prefix.strip(Stored(key)).filter(|_| wanted.intersects(class) && host::has_subscribers());
         if let Some(logical) = logical.filter(|_| !ctx.state().intersects(State::LOADING)) {
             compose(wanted, logical.0, &|kind, subject, message| {
                 let stored = Str::new(&space.prefix.pattern(&channel(kind, subject)));
@@ -112,17 +112,10 @@ fn announce(ctx: Ctx, class: KeyEvents, key: &[u8], compose: impl Fn(KeyEvents, 
     }
 }
 
-/// The namespaces whose events also go to the server's own subscribers: a registered tenant's, and on
-/// Redis 7.0, where there are no other subscribers, those of the shadow too.
-fn heard_by_stored_name(key: Stored) -> [Option<Rc<Space>>; 2] {
-    let layout = settings::layout();
-    let registered =
-        |key, shadow| spaces::find(layout.name_in(key)?, shadow).filter(|space| space.is_registered());
-    match layout.shadow().strip(key) {
-        None => [registered(key, false), None],
-        Some(_) if host::knows_callers() => [None, None],
-        Some(inner) => [spaces::get(None, true).ok(), registered(Stored(inner.0), true)],
-    }
+/// Whether its events also go to the server's own subscribers. A registered tenant's do, and on Redis 7.0,
+/// where there are no other subscribers, those of the shadow too.
+fn is_heard_by_stored_name(space: &Space) -> bool {
+    if space.shadow { !host::knows_callers() } else { space.is_registered() }
 }
 
 struct Announcer;

@@ -4,7 +4,6 @@
 //! and tracked keys in tables of its own, and writes the frames itself. On Redis 7.0, whose filter
 //! knows no connection, subscriptions stay the server's, under stored names.
 
-mod by_prefix;
 mod envelope;
 mod frames;
 mod key_events;
@@ -26,18 +25,23 @@ pub use publish::{alert, concerns_a_namespace, on_envelope, publish, publish_fro
 pub use report::{amend_client_line, figures};
 pub use subscriber::Family;
 pub use subscriptions::{
-    ONE_NAMESPACE, doubt_protocol, forget, is_restricted, lift_mode, restore_mode, subscribe, subscribed_in,
-    unsubscribe,
+    ONE_NAMESPACE, doubt_protocol, forget, is_restricted, lift_mode, note_other_command, restore_mode,
+    subscribe, subscribed_in, unsubscribe,
 };
+
+use std::cell::Cell;
 
 use crate::compat::redis72;
 use crate::error::{Error, Result};
-use crate::host::{self, Event};
+use crate::host::{self, Event, Global};
 use crate::{cluster, spaces};
 
+static SUPPORTED: Global<Cell<bool>> = Global::new();
+
 /// Fails on a server that does not let the module write to connections.
+#[inline]
 pub fn check_supported() -> Result<()> {
-    if host::can_reach_connections() && host::can_publish() {
+    if SUPPORTED.get().get() {
         return Ok(());
     }
     Err(Error::fixed(
@@ -45,7 +49,10 @@ pub fn check_supported() -> Result<()> {
     ))
 }
 
-pub fn load() {
+/// `shows_through` says whether production may show through a stored key of a shadow namespace.
+pub fn load(shows_through: fn(&spaces::Space, &[u8]) -> bool) {
+    tracking::learn_read_through(shows_through);
+    SUPPORTED.get().set(host::can_reach_connections() && host::can_publish());
     cluster::deliver_bytes_to(envelope::ON_THE_BUS, on_envelope);
     spaces::flush::listen(tracking::flushed);
     key_events::listen_to_configured();
@@ -58,6 +65,7 @@ pub fn unload() {
 }
 
 pub fn on_server_event(event: &Event) {
+    redis72::on_server_event(event);
     match *event {
         Event::Tick => {
             permission::tick();
@@ -74,7 +82,6 @@ pub fn on_server_event(event: &Event) {
         Event::Configured(b"ns.shadow-readthrough") => tracking::invalidate_everything(true),
         Event::Configured(b"tracking-table-max-keys") => tracking::read_limit(),
         Event::Configured(b"notify-keyspace-events") => key_events::listen_to_configured(),
-        Event::Configured(b"client-output-buffer-limit") => redis72::outdate_buffer_limits(),
         _ => {}
     }
 }

@@ -34,7 +34,7 @@ pub fn publish(space: &Space, sharded: bool, stored: Arg, message: Arg) -> Resul
         shards::check_route([channel].into_iter())?;
     }
     let mut count = topics::of(space).map_or(0, |topics| topics.deliver(sharded, channel, message));
-    if !space.shadow {
+    if !space.shadow && (sharded || host::has_subscribers()) {
         count += host::publish_here(stored, message, sharded);
     }
     let audience = if space.shadow { Audience::Namespace } else { Audience::Everyone };
@@ -62,7 +62,7 @@ fn send_to_cluster(envelope: &Envelope) {
 /// The prefix of the production namespace that may have subscribers of this stored name, here or on
 /// another node.
 fn namespace_of(channel: &[u8]) -> Option<Prefix> {
-    if let Some((topics, _)) = topics::around(channel).iter().find(|(topics, _)| !topics.space.shadow) {
+    if let Some((topics, _)) = topics::around(channel).find(|(topics, _)| !topics.space.shadow) {
         return Some(topics.space.prefix.clone());
     }
     let owner = cluster::in_cluster().then(|| settings::layout().owner_of(Stored(channel))).flatten()?;
@@ -100,9 +100,7 @@ pub fn publish_from_outside(sharded: bool, channel: Arg, message: Arg) -> Result
 }
 
 fn deliver_under(prefix: &[u8], sharded: bool, channel: &[u8], message: Arg) -> u64 {
-    let found = topics::around(prefix);
-    found
-        .iter()
+    topics::around(prefix)
         .filter(|(_, rest)| rest.is_empty())
         .map(|(topics, _)| topics.deliver(sharded, channel, message))
         .sum()

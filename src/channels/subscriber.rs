@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 
-use super::frames::speaks_resp3;
+use super::frames::{Frames, speaks_resp3};
 use super::permission;
 use crate::compat::redis72::Backlog;
 use crate::host::{Arg, Connection, Ctx, Heading, Str};
@@ -42,6 +42,8 @@ pub struct Subscriber {
     pub bytes: Cell<usize>,
     /// `None` while its protocol may have changed.
     pub resp3: Cell<Option<bool>>,
+    /// A message may come in the middle of a reply of its own, and only the server can hold it back.
+    pub runs_commands: Cell<bool>,
     backlog: Backlog,
     user: Str,
     /// Where it first subscribed: an ACL may allow a command in some databases alone.
@@ -58,6 +60,7 @@ impl Subscriber {
             names: RefCell::default(),
             bytes: Cell::new(0),
             resp3: Cell::new(None),
+            runs_commands: Cell::new(false),
             backlog: Backlog::default(),
             user,
             db,
@@ -83,8 +86,12 @@ impl Subscriber {
     }
 
     #[inline(always)]
-    pub fn deliver(&self, heading: Heading, channel: Arg, message: Arg) {
-        self.connection.deliver(heading, channel, message);
+    pub fn deliver(&self, frame: &mut Frames, heading: Heading, channel: Arg, message: Arg) {
+        let frame =
+            self.resp3.get().filter(|_| !self.runs_commands.get()).and_then(|resp3| frame.in_protocol(resp3));
+        if !frame.is_some_and(|frame| self.connection.try_write(frame)) {
+            self.connection.deliver(heading, channel, message);
+        }
         self.check_backlog();
     }
 

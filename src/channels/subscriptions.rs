@@ -9,6 +9,7 @@ use super::frames::Frames;
 use super::subscriber::{Family, Name, Subscriber};
 use super::{permission, shards, topics};
 use crate::cluster;
+use crate::compat::redis72;
 use crate::error::{Error, Result, error};
 use crate::host::{self, Arg, Connection, Ctx, Global, State};
 use crate::spaces::Space;
@@ -48,6 +49,11 @@ pub fn is_restricted(client: u64) -> bool {
     find(client).is_some_and(|subscriber| !subscriber.speaks_resp3())
 }
 
+/// For any command but `PING` and those that subscribe or unsubscribe.
+pub fn note_other_command(client: u64) {
+    find(client).inspect(|subscriber| subscriber.runs_commands.set(true));
+}
+
 /// For `HELLO`.
 pub fn doubt_protocol(client: u64) {
     find(client).inspect(|subscriber| subscriber.resp3.set(None));
@@ -85,7 +91,12 @@ pub fn lift_mode(client: u64) {
 }
 
 pub fn restore_mode(client: u64) {
-    find(client).inspect(|subscriber| subscriber.connection.set_subscribed_mode(true));
+    find(client).inspect(|subscriber| set_mode(subscriber, true));
+}
+
+fn set_mode(subscriber: &Subscriber, subscribed: bool) {
+    subscriber.connection.set_subscribed_mode(subscribed);
+    redis72::note_subscriber(subscriber.connection.id, subscribed);
 }
 
 /// Subscribes the context's connection to all these names, or to none.
@@ -108,7 +119,8 @@ pub fn subscribe(ctx: Ctx, space: &Rc<Space>, user: Arg, family: Family, names: 
     };
     check_room(&subscriber, family, each())?;
     SUBSCRIBERS.get().by_client.borrow_mut().insert(client, subscriber.clone());
-    subscriber.connection.set_subscribed_mode(true);
+    set_mode(&subscriber, true);
+    subscriber.runs_commands.update(|runs| runs || state.contains(State::IN_TRANSACTION));
     subscriber.resp3.set((!state.contains(State::IN_TRANSACTION)).then_some(state.contains(State::RESP3)));
     let mut frames = Frames::default();
     for name in each() {
@@ -190,7 +202,7 @@ pub fn forget(client: u64) {
     for family in Family::ALL {
         held(&subscriber, family).iter().for_each(|name| topics::remove(&subscriber, family, name));
     }
-    subscriber.connection.set_subscribed_mode(false);
+    set_mode(&subscriber, false);
 }
 
 pub fn close_all() {

@@ -1,15 +1,17 @@
 //! Who listens to what in each namespace, and the delivery of one message to them.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
-use super::by_prefix::ByPrefix;
+use super::frames::Frames;
 use super::subscriber::{Family, Name, Subscriber};
 use crate::host::{self, Arg, Global, Heading, Str};
-use crate::spaces::{Space, SpaceId};
+use crate::namespace::Stored;
+use crate::spaces::{self, Space, SpaceId};
+
+const LONGEST_FRAMED: usize = 4096;
 
 /// A channel or a pattern with at least one subscriber.
 pub struct Topic {
@@ -25,7 +27,7 @@ pub struct Topics {
 
 struct Tables {
     by_space: RefCell<HashMap<SpaceId, Rc<Topics>>>,
-    by_prefix: RefCell<ByPrefix<Topics>>,
+    frame: Cell<Frames>,
     message: Str,
     shard_message: Str,
 }
@@ -34,7 +36,7 @@ impl Default for Tables {
     fn default() -> Self {
         Self {
             by_space: RefCell::default(),
-            by_prefix: RefCell::default(),
+            frame: Cell::default(),
             message: Str::new(b"$7\r\nmessage\r\n"),
             shard_message: Str::new(b"$8\r\nsmessage\r\n"),
         }
@@ -54,22 +56,20 @@ pub fn all() -> Vec<Rc<Topics>> {
 
 /// Those of each namespace that holds this stored name, with the logical name there.
 #[inline]
-pub fn around(stored: &[u8]) -> SmallVec<[(Rc<Topics>, &[u8]); 2]> {
-    let by_prefix = TABLES.get().by_prefix.borrow();
-    by_prefix
-        .around(stored)
-        .map(|(topics, rest)| (topics.clone(), &stored[stored.len() - rest.len()..]))
-        .collect()
+pub fn around(stored: &[u8]) -> impl Iterator<Item = (Rc<Topics>, &[u8])> {
+    let owners = (!TABLES.get().by_space.borrow().is_empty()).then(|| spaces::owners(Stored(stored)));
+    owners
+        .into_iter()
+        .flatten()
+        .filter_map(|space| Some((of(&space)?, space.prefix.strip(Stored(stored))?.0)))
 }
 
 pub fn add(subscriber: &Rc<Subscriber>, family: Family, name: &[u8]) {
     let (tables, space) = (TABLES.get(), &subscriber.space);
     let mut by_space = tables.by_space.borrow_mut();
-    let topics = by_space.entry(space.id).or_insert_with(|| {
-        let topics = Rc::new(Topics { space: space.clone(), by_family: RefCell::default() });
-        tables.by_prefix.borrow_mut().insert(space.prefix.bytes(), topics.clone());
-        topics
-    });
+    let topics = by_space
+        .entry(space.id)
+        .or_insert_with(|| Rc::new(Topics { space: space.clone(), by_family: RefCell::default() }));
     let known = &mut topics.by_family.borrow_mut()[family as usize];
     let shared = known.get_key_value(name).map_or_else(|| name.into(), |(shared, _)| shared.clone());
     if subscriber.names.borrow_mut()[family as usize].insert(shared.clone()) {
@@ -99,7 +99,6 @@ pub fn remove(subscriber: &Subscriber, family: Family, name: &[u8]) {
     }
     if by_family.iter().all(HashMap::is_empty) {
         TABLES.get().by_space.borrow_mut().remove(&topics.space.id);
-        TABLES.get().by_prefix.borrow_mut().remove(topics.space.prefix.bytes(), &topics);
     }
 }
 
@@ -113,8 +112,20 @@ fn shrink<K: Eq + std::hash::Hash, V>(table: &mut HashMap<K, V>) {
 impl Topic {
     #[inline(always)]
     fn deliver(&self, heading: Heading, channel: Arg, message: Arg) -> u64 {
-        let listening = self.subscribers.values().filter(|subscriber| subscriber.may_hear());
-        listening.map(|subscriber| subscriber.deliver(heading, channel, message)).count() as u64
+        // One write of a whole frame costs less than the server's seven of its parts. A long message is
+        // left to the server, which may not have to copy it.
+        let mut frame = TABLES.get().frame.take();
+        frame.clear();
+        if message.bytes().len() + channel.bytes().len() <= LONGEST_FRAMED {
+            frame.message(heading, channel.bytes(), message.bytes());
+        }
+        let mut count = 0;
+        for subscriber in self.subscribers.values().filter(|subscriber| subscriber.may_hear()) {
+            subscriber.deliver(&mut frame, heading, channel, message);
+            count += 1;
+        }
+        TABLES.get().frame.set(frame);
+        count
     }
 }
 

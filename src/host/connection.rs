@@ -203,6 +203,29 @@ impl Connection {
         }
     }
 
+    /// Appends a whole message, if it takes replies at present: one that has turned them off still gets messages.
+    #[inline(always)]
+    pub fn try_write(&self, frame: &[u8]) -> bool {
+        let server = exported();
+        let (Some(client), Some(prepare), Some(add), Some(account)) = (
+            self.writable(),
+            server.prepareClientToWrite,
+            server.addReplyProto,
+            server.updateClientMemUsageAndBucket,
+        ) else {
+            return false;
+        };
+        // SAFETY: a client that the main thread has, and a buffer that the server copies.
+        unsafe {
+            if must_wait() || prepare(client) != super::entry::OK {
+                return false;
+            }
+            add(client, frame.as_ptr().cast(), frame.len());
+            account(client);
+        }
+        true
+    }
+
     /// Sends a message in the connection's protocol. One to the publisher itself follows its reply.
     #[inline(always)]
     pub fn deliver(self: &Rc<Self>, heading: Heading, channel: Arg, message: Arg) {

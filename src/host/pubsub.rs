@@ -20,6 +20,13 @@ pub fn can_publish() -> bool {
         && server.stringmatchlen.is_some()
 }
 
+/// Whether the server itself may have a subscriber of a channel or a pattern.
+#[inline]
+pub fn has_subscribers() -> bool {
+    // SAFETY: takes no arguments.
+    exported().serverPubsubSubscriptionCount.is_none_or(|count| unsafe { count() } > 0)
+}
+
 /// Sends to the server's own subscribers on this node, and counts them.
 #[inline]
 pub fn publish_here(channel: Arg, message: Arg, sharded: bool) -> u64 {

@@ -1,5 +1,7 @@
 """Messages and key events come under a namespace's own names, and stay in it."""
 
+import time
+
 import pytest
 
 from harness import HAS, wait_until
@@ -137,12 +139,26 @@ def test_a_subscriber_that_is_rotated_out_or_logs_in_anew_hears_no_more(server, 
 
 @modern
 def test_a_subscriber_outlasts_the_idle_timeout(connect, root):
-    if "pubsub_clients" not in root.info("clients"):
-        pytest.skip("the server lets no module exempt a client")
-    idle, plain = subscribed(connect("a"), "SUBSCRIBE c"), connect("a")
+    early, plain = subscribed(connect("a"), "SUBSCRIBE c"), connect("a")
     root("CONFIG SET timeout 1")
-    wait_until(lambda: root("CLIENT LIST").count("user=a ") == 1)
-    assert plain.is_closed() and heard(idle) == []
+    late = connect("a")
+    late("HELLO 3"), late("SUBSCRIBE c"), early("PING")
+    wait_until(lambda: root("CLIENT LIST").count("user=a ") == 2)
+    for _ in range(11):
+        time.sleep(0.1), root("PING")
+    assert plain.is_closed()
+    assert heard(early, "SUBSCRIBE d", "UNSUBSCRIBE c d", "GET k") == [
+        ["subscribe", "d", 2], ["unsubscribe", "c", 1], ["unsubscribe", "d", 0], None,
+    ]  # fmt: skip
+    assert heard(late, "PUBLISH c m") == [1, ["message", "c", "m"]]
+
+
+@modern
+def test_messages_reach_a_client_that_has_turned_replies_off(connect):
+    client = connect("a")
+    client("HELLO 3"), client.send("CLIENT REPLY OFF"), client.send("SUBSCRIBE c")
+    wait_until(lambda: connect("a")("PUBLISH c m"))
+    assert client.read() == ["message", "c", "m"]
 
 
 @modern

@@ -58,7 +58,8 @@ def test_expiry_and_eviction_invalidate(cache, root):
 
 
 def test_an_eviction_for_the_client_s_own_write_reaches_it(cache, root):
-    root("NS.TENANT SET a MAXKEYS 1 POLICY allkeys-lru")
+    heard(cache, "EXPIRE k 100", "GET k")
+    root("NS.TENANT SET a MAXKEYS 1 POLICY volatile-lru")
     assert sorted(heard(cache, "SET other v"), key=str) == ["OK", K]
 
 

@@ -12,18 +12,20 @@ use crate::channels::frames::Frames;
 use crate::channels::subscriptions;
 use crate::host::{self, Arg, Ctx, Global, KeyEvents, KeyListener, Str};
 use crate::namespace::Stored;
-use crate::settings;
 use crate::spaces::{self, Space};
 
 /// Keys that a full table may give up for each that it takes, and at each tick.
 const TRIMMED_PER_READ: usize = 4;
 const TRIMMED_PER_TICK: usize = 2000;
 
+type ShowsThrough = fn(&Space, &[u8]) -> bool;
+
 #[derive(Default)]
 struct Round {
     is_listening: Cell<bool>,
     /// `tracking-table-max-keys`, which holds for each namespace.
     most_keys: Cell<usize>,
+    shows_through: Cell<Option<ShowsThrough>>,
     open: RefCell<HashMap<u64, Rc<Tracker>>>,
     broadcasts: RefCell<Vec<Rc<Broadcast>>>,
     /// Stored keys that may change without an event, by the client that writes them.
@@ -101,8 +103,18 @@ fn changed(key: Arg) {
     }
     let stored = key.bytes();
     for (table, logical) in trackers::tables_around(stored) {
-        let is_own = stored.len() - logical.len() == table.space.prefix.bytes().len();
-        if table.space.check_open().is_err() || !(is_own || shows_through(&table.space, stored, logical)) {
+        let space = &table.space;
+        let is_concerned = if stored.len() - logical.len() == space.prefix.bytes().len() {
+            !space.shadow || holds(space, stored)
+        } else {
+            space.reads_through()
+                && ROUND
+                    .get()
+                    .shows_through
+                    .get()
+                    .is_some_and(|ask| ask(space, &space.prefix.pattern(logical)))
+        };
+        if !is_concerned || space.check_open().is_err() {
             continue;
         }
         let entry = table.keys.borrow_mut().take(logical);
@@ -120,18 +132,13 @@ fn changed(key: Arg) {
     }
 }
 
-/// Whether a read in this shadow namespace may return that production key.
-fn shows_through(space: &Space, stored: &[u8], logical: &[u8]) -> bool {
-    let layout = settings::layout();
-    let is_in_a_namespace = || {
-        layout.shadow().strip(Stored(stored)).is_some()
-            || layout
-                .owner_of(Stored(stored))
-                .and_then(|owner| spaces::find(&owner, false))
-                .is_some_and(|space| space.is_registered())
-    };
-    settings::get().shadow_readthrough.borrow().matches(logical)
-        && (space.tenant.is_some() || !is_in_a_namespace())
+fn holds(space: &Space, stored: &[u8]) -> bool {
+    spaces::owners(Stored(stored)).any(|owner| owner.id == space.id)
+}
+
+/// Takes the question whether production may show through a stored key of a shadow namespace.
+pub fn learn_read_through(shows_through: ShowsThrough) {
+    ROUND.get().shows_through.set(Some(shows_through));
 }
 
 fn author_of(key: Arg) -> Option<u64> {
@@ -232,9 +239,8 @@ fn invalidate_all(table: &Table) {
 pub fn flushed(space: &Space) {
     let flushed = space.prefix.bytes();
     let is_hit = |table: &&Rc<Table>| {
-        let own = table.space.prefix.bytes();
-        own.starts_with(flushed)
-            || flushed.starts_with(own)
+        holds(space, table.space.prefix.bytes())
+            || holds(&table.space, flushed)
             || (table.space.reads_through() && table.space.production.bytes() == flushed)
     };
     trackers::tables().iter().filter(is_hit).for_each(|table| invalidate_all(table));

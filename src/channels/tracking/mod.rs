@@ -6,6 +6,7 @@
 //!
 //! A missed invalidation is a wrong result, and a needless one is not. Each doubt is settled that way.
 
+mod by_prefix;
 mod changes;
 mod commands;
 mod options;
@@ -14,7 +15,8 @@ mod tracker;
 mod trackers;
 
 pub use changes::{
-    end_round, expect_change, flushed, invalidate_everything, note_keys, read_limit, server_flushed, tick,
+    end_round, expect_change, flushed, invalidate_everything, learn_read_through, note_keys, read_limit,
+    server_flushed, tick,
 };
 pub use commands::{begin_command, broadcasts_to, caching_reply, configure, describe, native_words};
 pub use tracker::Step;

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use hashlink::LinkedHashMap;
 use smallvec::SmallVec;
 
-use crate::channels::by_prefix::ByPrefix;
+use super::by_prefix::ByPrefix;
 
 const MOST_BYTES: usize = 32 << 20;
 /// What a key takes beside its name and its readers.

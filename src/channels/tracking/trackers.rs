@@ -6,9 +6,9 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use super::by_prefix::ByPrefix;
 use super::table::{Broadcasts, Keys};
 use super::tracker::Tracker;
-use crate::channels::by_prefix::ByPrefix;
 use crate::host::{Ctx, Global};
 use crate::spaces::{Space, SpaceId};
 
