@@ -35,7 +35,7 @@ fn load(ctx: Ctx) -> Result<()> {
     compat::valkey::load(ctx);
     tenants::load()?;
     shadow::load();
-    channels::load();
+    channels::load(shadow::readthrough::covers);
     dispatch::load(ctx)?;
     ctx.provide_info::<metrics::Metrics>();
     ctx.listen_to_server(on_server_event);

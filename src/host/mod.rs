@@ -43,6 +43,7 @@ mod quirks;
 mod reply;
 mod server;
 mod string;
+pub mod subscribed_mode;
 mod timer;
 mod watchdog;
 
@@ -72,8 +73,8 @@ pub use kill::kill_script;
 pub use listeners::{has_key_listeners, hold_listeners_back, pin_database, start_listeners};
 pub use metadata::{ArgumentDoc, KeyRange, Metadata};
 pub use pubsub::{
-    FieldListener, can_publish, listen_to_fields, pass_to_replicas, pattern_matches, publish_everywhere,
-    publish_here,
+    FieldListener, can_publish, has_subscribers, listen_to_fields, pass_to_replicas, pattern_matches,
+    publish_everywhere, publish_here,
 };
 pub use quirks::{knows_callers, quirks};
 pub use reply::Value;
