@@ -5,5 +5,5 @@ mod shards;
 mod topology;
 
 pub use bus::{Message, deliver_bytes_to, deliver_to, listen, send, send_bytes};
-pub use shards::{RollCall, ShardWork, ask_every_shard, on_every_shard, serve};
-pub use topology::{in_cluster, leads, require_leader};
+pub use shards::{RollCall, ShardWork, ask_every_shard, check_none_missing, on_every_shard, serve};
+pub use topology::{check_no_slot_moves, check_owners, in_cluster, leads, require_leader, slot_owners};

@@ -178,8 +178,12 @@ pub async fn ask_every_shard<W: ShardWork>(work: W) -> Result<Answers<W::Output>
 /// Runs `work` on every shard, and fails unless all of them did it.
 pub async fn on_every_shard<W: ShardWork>(work: W) -> Result<Vec<W::Output>> {
     let Answers { outputs, missing } = ask_every_shard(work).await?;
+    check_none_missing(&missing).map(|()| outputs)
+}
+
+pub fn check_none_missing(missing: &[String]) -> Result<()> {
     if missing.is_empty() {
-        Ok(outputs)
+        Ok(())
     } else {
         Err(error!("ERR not done on shard {}; try again when it is back", missing.join(", ")))
     }

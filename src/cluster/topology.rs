@@ -1,5 +1,7 @@
 //! Who the shards are, from `CLUSTER NODES`.
 
+use std::collections::BTreeMap;
+
 use crate::error::{Error, Result, error};
 use crate::host::{Ctx, State};
 
@@ -11,6 +13,8 @@ pub struct Primary {
     pub is_myself: bool,
     pub failed: bool,
     owns_slot_zero: bool,
+    /// Ranges, and for this node the slots on their way in or out.
+    slots: Vec<String>,
 }
 
 impl Primary {
@@ -52,6 +56,7 @@ fn parse_node(line: &str) -> Option<Primary> {
         hostname: address.split(',').nth(1).unwrap_or_default().to_owned(),
         is_myself: flagged("myself"),
         failed: flagged("fail"),
+        slots: slots.iter().map(|&range| range.to_owned()).collect(),
         owns_slot_zero: slots.iter().any(|range| range.split('-').next() == Some("0")),
     })
 }
@@ -70,6 +75,33 @@ pub fn require_leader() -> Result<()> {
         Some(leader) if leader.is_myself => Ok(()),
         Some(leader) => Err(error!("MOVED 0 {}", leader.endpoint())),
         None => Err(Error::fixed("CLUSTERDOWN slot 0 has no owner, and its owner keeps the tenant registry")),
+    }
+}
+
+const RESHARDING: Error =
+    Error::fixed("TRYAGAIN slots are being moved, so keys could be missed; try again afterwards");
+
+pub type SlotOwners = BTreeMap<String, Vec<String>>;
+
+pub fn slot_owners() -> Result<SlotOwners> {
+    let shards = if in_cluster() { primaries()? } else { Vec::new() };
+    Ok(shards
+        .into_iter()
+        .filter(|shard| !shard.slots.is_empty())
+        .map(|shard| (shard.id, shard.slots))
+        .collect())
+}
+
+/// Shards that each look at their keys at a moment of their own see every key only if none moves.
+pub fn check_owners(before: &SlotOwners) -> Result<()> {
+    if slot_owners()? == *before { Ok(()) } else { Err(RESHARDING) }
+}
+
+pub fn check_no_slot_moves() -> Result<()> {
+    if slot_owners()?.values().flatten().any(|range| range.starts_with('[')) {
+        Err(RESHARDING)
+    } else {
+        Ok(())
     }
 }
 

@@ -16,6 +16,7 @@ use super::credential::{BEFORE_LABEL, Credential};
 use super::record::Record;
 use super::registry;
 use super::secret::Hash;
+use super::watch::{Calls, Watch};
 use crate::error::Result;
 use crate::host::{self, Ctx, Global, Str, User};
 use crate::namespace::{ALERT_CHANNEL, Prefix, Role};
@@ -31,6 +32,7 @@ struct Projection {
     /// Names whose ACL user may differ from the registry.
     stale: RefCell<BTreeSet<Vec<u8>>>,
     working: Cell<bool>,
+    loads: Watch,
     canary: RefCell<Option<String>>,
     /// The rules that we gave to each user that an `ACL SETUSER` has named, whether that ran or not.
     given: RefCell<HashMap<Vec<u8>, Vec<u8>>>,
@@ -55,7 +57,14 @@ pub fn mark_stale(record: &Rc<Record>) {
     PROJECTION.get().stale.borrow_mut().extend(Credential::all_of(record).map(|own| own.user().into_bytes()));
 }
 
-pub fn mark_all_stale() {
+/// `ACL LOAD` of a file with the current canary, in which our users may have been edited.
+pub fn notice_load(calls: &Calls) {
+    if PROJECTION.get().loads.saw(calls, &[c"cmdstat_acl|load"]) {
+        distrust_users();
+    }
+}
+
+fn mark_all_stale() {
     registry::all().iter().for_each(mark_stale);
 }
 
@@ -93,12 +102,15 @@ fn check_canary() {
         Some(rule) => rules_hold(CANARY, rule) == Some(true),
         None => !User::exists(CANARY),
     };
-    if is_current {
-        return;
+    if !is_current {
+        distrust_users();
     }
+}
+
+fn distrust_users() {
     mark_all_stale();
     if let Ok(users) = Ctx::background().call(c"ACL", &[b"USERS"]) {
-        projection.stale.borrow_mut().extend(users.get().items().map(|user| user.bytes().to_vec()));
+        PROJECTION.get().stale.borrow_mut().extend(users.get().items().map(|user| user.bytes().to_vec()));
     }
     renew_canary();
 }

@@ -3,7 +3,7 @@
 use super::commit::change;
 use super::record::Credentials;
 use super::secret::{Hash, Secret};
-use super::{create, delete, describe, grant, import, registry};
+use super::{clone, create, delete, describe, export, grant, import, registry};
 use crate::commands::{Reader, Subcommand, unknown_option};
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Value};
@@ -81,9 +81,21 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
     },
     Subcommand {
         name: "import",
-        usage: "tenant MATCH pattern [STRIP text] [ADD text] [STRIPFIELDS text] [DRYRUN]",
+        usage: "tenant MATCH pattern [STRIP text] [ADD text] [STRIPFIELDS text] [ALL] [DRYRUN]",
         summary: "Moves existing keys into a tenant's namespace.",
         run: import::import,
+    },
+    Subcommand {
+        name: "export",
+        usage: "tenant file",
+        summary: "Writes a tenant as it is now to a new file in dir, as commands for redis-cli --pipe.",
+        run: export::export,
+    },
+    Subcommand {
+        name: "clone",
+        usage: "source tenant [NAME text] [APPID id] [SECRET secret] [HASH sha256] [setting value ...]",
+        summary: "Registers a tenant with a copy of another's data, and shows its secret this once.",
+        run: clone::clone,
     },
 ];
 

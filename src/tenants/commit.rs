@@ -85,6 +85,19 @@ pub async fn commit_anywhere(record: Record) -> Result<Committed> {
     Ok(committed)
 }
 
+/// Makes a change at once that nobody waits for. The log has any failure to save it.
+pub fn announce(records: Vec<Record>) {
+    if records.is_empty() || registry::check_layout().is_err() {
+        return;
+    }
+    let changed = merge(records);
+    replication::send(&changed);
+    if cluster::in_cluster() {
+        gossip::push(None, &changed);
+    }
+    tasks::spawn(async { _ = store::remember(changed).await });
+}
+
 async fn spread(records: Vec<Record>) -> Result<Committed> {
     replication::send(&records);
     if !cluster::in_cluster() {

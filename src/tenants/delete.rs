@@ -48,7 +48,9 @@ pub fn delete(ctx: Ctx, mut args: Reader) -> Result<()> {
 }
 
 pub fn tick() {
-    for id in registry::being_deleted().into_iter().filter(|id| RUNNING.get().borrow_mut().insert(id.clone()))
+    for id in registry::being_deleted()
+        .into_iter()
+        .filter(|id| !is_spared(id) && RUNNING.get().borrow_mut().insert(id.clone()))
     {
         tasks::spawn(async move {
             if finish(&id).await.is_err() {
@@ -81,11 +83,38 @@ impl ShardWork for Wipe {
 
     async fn run(self) -> Result<u64> {
         Update::of(vec![self.0.clone()]).learn().await?;
+        tasks::soon(|| !is_spared(&self.0.id)).await;
         // A request that comes late must not hit the next holder of the id.
         if registry::find(self.0.id.as_bytes()).is_none_or(|current| current.life != Life::Deleting) {
             return Ok(0);
         }
-        let both = [false, true].map(|shadow| spaces::find(self.0.id.as_bytes(), shadow));
-        Ok(flush::remove_all(&Vec::from_iter(both.into_iter().flatten()), "delete").await?.deleted)
+        remove_keys(&self.0.id).await
+    }
+}
+
+/// Those on this node, in production and in the shadow.
+pub async fn remove_keys(id: &str) -> Result<u64> {
+    let both = [false, true].map(|shadow| spaces::find(id.as_bytes(), shadow));
+    Ok(flush::remove_all(&Vec::from_iter(both.into_iter().flatten()), "delete").await?.deleted)
+}
+
+/// Keeps the deletion of an id from running on this node, for as long as it lives.
+pub struct Spared(String);
+
+static SPARED: Global<RefCell<Vec<String>>> = Global::new();
+
+pub fn spare(id: &str) -> Spared {
+    SPARED.get().borrow_mut().push(id.to_owned());
+    Spared(id.to_owned())
+}
+
+fn is_spared(id: &String) -> bool {
+    SPARED.get().borrow().contains(id)
+}
+
+impl Drop for Spared {
+    fn drop(&mut self) {
+        let mut spared = SPARED.get().borrow_mut();
+        spared.iter().position(|id| *id == self.0).map(|at| spared.swap_remove(at));
     }
 }

@@ -78,7 +78,7 @@ async fn on_digest(sender: String, theirs: Digest) {
     let ours = registry::sums();
     let same_layout = theirs.layout == *settings::layout().settings();
     // Of two nodes that disagree, the wrong one is the one that has no records and does not lead.
-    if registry::is_empty() && (theirs.from_leader || theirs.sums != ours) {
+    if !registry::has_logins() && (theirs.from_leader || theirs.sums != ours) {
         registry::compare_layout("the cluster", &theirs.layout);
     }
     if !theirs.is_answer && (!same_layout || theirs.sums != ours) {

@@ -1,5 +1,7 @@
 //! `IMPORT`: moves keys from the days of client-side prefixes into a tenant's namespace.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::registry;
@@ -8,7 +10,7 @@ use crate::commands::{Reader, unknown_option};
 use crate::error::{Error, Result, error, quoted};
 use crate::host::{Ctx, KeyType, Str, Value};
 use crate::keyspace::{Databases, Scan, Seen};
-use crate::namespace::{Logical, Prefix, Stored, slot_of};
+use crate::namespace::{Logical, Prefix, Stored, matches, slot_of};
 use crate::settings;
 use crate::tasks::{self, Work};
 
@@ -20,6 +22,9 @@ pub struct Import {
     add: Vec<u8>,
     strip_fields: Vec<u8>,
     dry_run: bool,
+    /// The keys are all a private server's, whatever they look like.
+    #[serde(default)]
+    all: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -28,6 +33,20 @@ pub struct Imported {
     skipped: u64,
     /// A key that would change its slot.
     stranded: Option<Vec<u8>>,
+    #[serde(default)]
+    skipped_keys: Vec<Vec<u8>>,
+    /// Keys that match and were under the tenant's prefix before, so that it knows them by shorter names.
+    #[serde(default)]
+    inside_keys: Vec<Vec<u8>>,
+}
+
+/// The most keys that a reply names, of each kind.
+const MOST_NAMED: usize = 1000;
+
+fn name_in(names: &mut Vec<Vec<u8>>, name: &[u8]) {
+    if names.len() < MOST_NAMED {
+        names.push(name.to_vec());
+    }
 }
 
 pub fn import(ctx: Ctx, mut args: Reader) -> Result<()> {
@@ -39,6 +58,7 @@ pub fn import(ctx: Ctx, mut args: Reader) -> Result<()> {
             "STRIP" => import.strip = args.value(&option)?.to_vec(),
             "ADD" => import.add = args.value(&option)?.to_vec(),
             "STRIPFIELDS" => import.strip_fields = args.value(&option)?.to_vec(),
+            "ALL" => import.all = true,
             "DRYRUN" => import.dry_run = true,
             _ => return Err(unknown_option(&option)),
         }
@@ -64,7 +84,15 @@ async fn on_every_shard(import: Import) -> Result<Value> {
         ));
     }
     let sum = |count: fn(&Imported) -> u64| Value::from(shards.iter().map(count).sum::<u64>());
-    Ok(Value::Map(vec![("moved", sum(|shard| shard.moved)), ("skipped", sum(|shard| shard.skipped))]))
+    let mut fields = vec![("moved", sum(|shard| shard.moved)), ("skipped", sum(|shard| shard.skipped))];
+    let mut list = |field, names: fn(&Imported) -> &Vec<Vec<u8>>| {
+        let names: Vec<Value> =
+            shards.iter().flat_map(names).take(MOST_NAMED).map(|name| name.as_slice().into()).collect();
+        fields.extend((!names.is_empty()).then_some((field, Value::Array(names))));
+    };
+    list("skipped_keys", |shard| &shard.skipped_keys);
+    list("inside_keys", |shard| &shard.inside_keys);
+    Ok(Value::Map(fields))
 }
 
 impl ShardWork for Import {
@@ -74,23 +102,26 @@ impl ShardWork for Import {
     async fn run(self) -> Result<Imported> {
         registry::check_layout()?;
         let prefix = settings::layout().tenant(&self.tenant)?;
+        let (mut imported, mut left) = (Imported::default(), Seen::default());
+        // Longest first: `a:a:k` has to make way before `a:k` can take its name.
+        for (_, db, name) in self.keys_inside(&prefix, &mut imported).await?.into_iter().rev() {
+            tasks::breathe().await;
+            if !self.dry_run {
+                tasks::until_writable().await?;
+            }
+            if let Some(hash) = self.take(db, &name, &prefix, &mut imported, &mut left) {
+                strip_fields(db, &hash, &self.strip_fields).await?;
+            }
+        }
         let mut scan = Scan::new("import", Databases::All, &self.pattern);
         scan.writes = !self.dry_run;
-        let (mut imported, mut left) = (Imported::default(), Seen::default());
         while let Some(batch) = scan.next().await? {
             registry::tenant(&self.tenant)?;
-            let mut hashes = Vec::new();
             // What is in the namespace already includes what this job has just moved.
-            for name in batch.names().filter(|name| prefix.strip(Stored(name)).is_none()) {
-                match self.move_key(batch.db, name, &prefix, &mut imported.stranded) {
-                    Some(_) if self.dry_run => imported.moved += u64::from(left.insert(batch.db, name)),
-                    Some(target) => {
-                        imported.moved += 1;
-                        hashes.extend(Some(target).filter(|_| !self.strip_fields.is_empty()));
-                    }
-                    None => imported.skipped += u64::from(left.insert(batch.db, name)),
-                }
-            }
+            let outside = batch.names().filter(|name| prefix.strip(Stored(name)).is_none());
+            let hashes: Vec<_> = outside
+                .filter_map(|name| self.take(batch.db, name, &prefix, &mut imported, &mut left))
+                .collect();
             for key in hashes {
                 strip_fields(batch.db, &key, &self.strip_fields).await?;
             }
@@ -101,6 +132,65 @@ impl ShardWork for Import {
 }
 
 impl Import {
+    /// Looks for matching keys under the tenant's own prefix. With `ALL` they are to be moved too, and
+    /// are returned by length. Otherwise they are named.
+    async fn keys_inside(
+        &self,
+        prefix: &Prefix,
+        imported: &mut Imported,
+    ) -> Result<BTreeSet<(usize, i32, Vec<u8>)>> {
+        let mut found = BTreeSet::new();
+        let literal = self.pattern.iter().take_while(|byte| !b"*?[\\".contains(byte));
+        if literal.zip(prefix.bytes()).any(|(ours, theirs)| ours != theirs) {
+            return Ok(found);
+        }
+        let mut scan = Scan::new("import", Databases::All, &self.pattern);
+        while (self.all || found.len() < MOST_NAMED)
+            && let Some(batch) = scan.next().await?
+        {
+            let inside = batch.names().filter(|name| prefix.strip(Stored(name)).is_some());
+            found.extend(inside.map(|name| (name.len(), batch.db, name.to_vec())));
+        }
+        if !self.all {
+            std::mem::take(&mut found).iter().for_each(|(.., name)| name_in(&mut imported.inside_keys, name));
+        }
+        Ok(found)
+    }
+
+    /// Moves and counts one key. Returns its new name if its fields are to be stripped.
+    fn take(
+        &self,
+        db: i32,
+        name: &[u8],
+        prefix: &Prefix,
+        imported: &mut Imported,
+        left: &mut Seen,
+    ) -> Option<Vec<u8>> {
+        match self.move_key(db, name, prefix, &mut imported.stranded) {
+            Some(_) if self.dry_run => imported.moved += u64::from(left.insert(db, name)),
+            Some(target) => {
+                imported.moved += 1;
+                return Some(target).filter(|_| !self.strip_fields.is_empty());
+            }
+            None if left.insert(db, name) => {
+                imported.skipped += 1;
+                name_in(&mut imported.skipped_keys, name);
+            }
+            None => {}
+        }
+        None
+    }
+
+    /// Even `ALL` leaves the keys of another registered tenant.
+    fn is_another_s(&self, key: Stored) -> bool {
+        if !self.all {
+            return registry::is_someones(key);
+        }
+        settings::layout().owner_of(key).is_some_and(|owner| {
+            owner != self.tenant && registry::find(&owner).is_some_and(|record| record.is_tenant())
+        })
+    }
+
     /// The key's new name, if it was moved or could be.
     fn move_key(
         &self,
@@ -109,7 +199,7 @@ impl Import {
         prefix: &Prefix,
         stranded: &mut Option<Vec<u8>>,
     ) -> Option<Vec<u8>> {
-        let rest = name.strip_prefix(&*self.strip).filter(|_| !registry::is_someones(Stored(name)))?;
+        let rest = name.strip_prefix(&*self.strip).filter(|_| !self.is_another_s(Stored(name)))?;
         let mut target = Vec::new();
         prefix.store(Logical(&[&self.add, rest].concat()), &mut target);
         if slot_of(name) != slot_of(&target) && cluster::in_cluster() {
@@ -118,7 +208,10 @@ impl Import {
         }
         let ctx = Ctx::on_database(db)?;
         let moved = match self.dry_run {
-            true => ctx.peek(Str::new(&target).arg()).is_none(),
+            // With `ALL`, a key that has the name is about to be moved itself.
+            true => {
+                (self.all && matches(&self.pattern, &target)) || ctx.peek(Str::new(&target).arg()).is_none()
+            }
             false => {
                 ctx.write(c"RENAMENX", &[name, &target]).is_ok_and(|reply| reply.get().integer() == Some(1))
             }
@@ -134,7 +227,7 @@ async fn strip_fields(db: i32, key: &[u8], start: &[u8]) -> Result<()> {
         return Ok(());
     }
     // Shortest first: `p:x` has to make way before `p:p:x` can take its name.
-    let (mut fields, mut cursor) = (std::collections::BTreeSet::new(), b"0".to_vec());
+    let (mut fields, mut cursor) = (BTreeSet::new(), b"0".to_vec());
     loop {
         let reply = on_database().call(c"HSCAN", &[key, &cursor, b"COUNT", b"256"])?;
         let names =

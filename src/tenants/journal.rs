@@ -34,9 +34,12 @@ impl Journal {
             let contents = Contents { layout: layout.clone(), records: Default::default() };
             return Ok(Self { path, contents, file: None, end: None });
         };
-        let contents = file::parse(&bytes).map_err(|cause| {
+        let mut contents = file::parse(&bytes).map_err(|cause| {
             error!("ERR cannot read the registry {shown}: {}. It was left as it is; restore it from a backup or a replica", cause.reason())
         })?;
+        if contents.records.values().all(Record::is_configuration) {
+            contents.layout = layout.clone();
+        }
         Ok(Self { path, contents, file: Some(file), end: None })
     }
 

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::file::Contents;
-use super::record::{Life, Record};
-use super::{acl, connections, registry, store};
+use super::record::{FOREIGN_KEYS, Life, Record};
+use super::{acl, configuration, connections, library, registry, store};
 use crate::error::{Result, error};
 use crate::namespace::LayoutSettings;
 use crate::settings;
@@ -32,11 +32,18 @@ pub fn merge(records: Vec<Record>) -> Vec<Record> {
             Record::clone(&new)
         })
     };
-    records.into_iter().filter(Record::is_sound).filter_map(merge_one).collect()
+    let changed = records.into_iter().filter(Record::is_sound).filter_map(merge_one).collect();
+    library::write();
+    changed
 }
 
 fn install(old: Option<&Rc<Record>>, new: &Rc<Record>) {
     registry::put(new);
+    library::note_change(&new.id);
+    configuration::apply(new);
+    if new.id == FOREIGN_KEYS {
+        spaces::foreign::remember();
+    }
     old.into_iter().chain([new]).for_each(acl::mark_stale);
     connections::schedule_grace(new);
     if new.is_tenant() {
@@ -44,10 +51,12 @@ fn install(old: Option<&Rc<Record>>, new: &Rc<Record>) {
     }
 }
 
-fn update_spaces(tenant: &Record) {
-    let (id, born, limits) = (&tenant.id, tenant.born, tenant.settings.value.limits);
+pub fn update_spaces(tenant: &Record) {
+    let (id, born, limits) = (&tenant.id, tenant.holder(), tenant.settings.value.limits);
     match tenant.life {
-        Life::Live if tenant.suspended.value => spaces::enrol(id, born, Standing::Suspended(limits)),
+        Life::Live if tenant.suspended.value || library::is_held_back(id) => {
+            spaces::enrol(id, born, Standing::Suspended(limits))
+        }
         Life::Live => spaces::enrol(id, born, Standing::Active(limits)),
         Life::Deleting => spaces::enrol(id, born, Standing::Deleting),
         Life::Deleted => spaces::retire(id),

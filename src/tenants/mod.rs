@@ -1,35 +1,44 @@
 //! The registry of tenants and shadow logins.
 //!
-//! It lives in a file of its own: in the keyspace, eviction and `FLUSHALL` would take it, and in
-//! the RDB a crash would lose a secret that was shown once. ACL users are made from it. Records
-//! merge in any order, so one function serves start-up, replicas and the cluster bus.
+//! It lives in a file of its own: in the keyspace, eviction and `FLUSHALL` would take it, and with
+//! the RDB alone a crash would lose a secret that was shown once. A copy travels with the data. ACL
+//! users are made from it. Records merge in any order, so one function serves the file, that copy,
+//! replicas and the cluster bus.
 
 mod acl;
 mod acl_rules;
+mod clone;
 mod commands;
 mod commit;
+mod configuration;
 mod connections;
 mod create;
 mod credential;
 mod delete;
 mod describe;
+mod export;
 mod file;
 mod gossip;
 mod grant;
 mod import;
 mod journal;
+mod library;
 mod login;
 mod merge;
 mod order;
 mod probe;
 mod record;
+mod recovery;
 #[allow(dead_code)]
 mod registry;
 mod replication;
 mod secret;
+mod snapshot;
+#[allow(dead_code)]
 mod store;
 mod tenant_settings;
 mod throttle;
+mod watch;
 
 pub use acl::{before_edit_by_hand, is_edited_by_hand, learn_commands};
 pub use commands::SUBCOMMANDS;
@@ -44,13 +53,22 @@ pub use registry::digest as registry_digest;
 pub use registry::{check_layout, find, generation, identify, is_someones, live, shadow_is_paused, tenants};
 pub use replication::{is_sync, on_sync};
 pub use secret::Secret;
+#[allow(unused_imports)]
+pub use store::is_missing as registry_file_is_missing;
 
-use crate::cluster;
 use crate::error::Result;
 use crate::host::Event;
+use crate::{cluster, spaces, tasks};
 
 pub fn load() -> Result<()> {
-    merge::restore(store::open()?);
+    let mut contents = store::open()?;
+    let notes = contents.records.values().filter(|record| record.id.starts_with(record::NOTE));
+    configuration::load(notes.cloned().collect());
+    contents.records.retain(|id, _| !id.starts_with(record::NOTE));
+    merge::restore(contents);
+    cluster::serve::<clone::Fill>();
+    cluster::serve::<export::Export>();
+    cluster::serve::<export::Withdraw>();
     cluster::serve::<commit::Spread>();
     cluster::serve::<probe::Probe>();
     cluster::serve::<delete::Wipe>();
@@ -70,16 +88,36 @@ pub fn unload() {
 
 pub fn on_server_event(event: &Event) {
     match event {
-        Event::Tick => {
-            acl::tick();
-            connections::end_graces();
-            replication::tick();
-            gossip::tick();
-            delete::tick();
-            store::tick();
-        }
+        Event::Tick => tick(),
+        Event::LoadingEnded => recovery::after_load(),
         Event::Disconnected(client) => connections::forget(*client),
         Event::ReplicaAttached => replication::on_replica_attached(),
         _ => {}
     }
+    if let Event::Configured(name) = event
+        && let Some(name) = configuration::on_config_set(name)
+    {
+        // Not within the command: the server would take that for a write, and send it to the AOF.
+        tasks::spawn(async move { commit::announce(configuration::changed(&name)) });
+    }
+}
+
+fn tick() {
+    recovery::tick();
+    commit::announce(configuration::end_start());
+    if spaces::foreign::has_happened() && find(record::FOREIGN_KEYS.as_bytes()).is_none() {
+        commit::announce(vec![Record::switch(record::FOREIGN_KEYS, None, true)]);
+    }
+    if !registry::is_empty() {
+        let calls = watch::Calls::count();
+        acl::notice_load(&calls);
+        configuration::tick(&calls);
+        library::tick(&calls);
+    }
+    acl::tick();
+    connections::end_graces();
+    replication::tick();
+    gossip::tick();
+    delete::tick();
+    store::tick();
 }

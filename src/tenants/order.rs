@@ -49,10 +49,7 @@ impl Order {
         if self.adopt {
             record.keys_from = before.map_or(0, |before| before.keys_from);
         }
-        if registry::by_app_id(record.app_id.as_bytes()).is_some() || registry::by_secret(secret).is_some() {
-            return Err(Error::fixed("ERR another tenant has that APPID or SECRET; each needs its own"));
-        }
-        Ok(record)
+        registry::check_unique(&record).map(|()| record)
     }
 }
 

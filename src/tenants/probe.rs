@@ -1,6 +1,7 @@
 //! Whether an id is free: of a record, of an ACL user, and of keys on every shard.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +57,8 @@ pub async fn next_id() -> Result<String> {
     let mut number = used.get() + 1;
     loop {
         let findings = cluster::on_every_shard(Probe::Numbers { after: number - 1 }).await?;
-        match findings.iter().map(|found| found.first_free).max().filter(|&free| free > number) {
+        let is_free = |number: &u64| findings.iter().all(|found| !found.numbers.contains(number));
+        match (number..).find(is_free).filter(|&free| free > number) {
             Some(free) => number = free,
             None if is_taken(number) => number += 1,
             None => return Ok(numbered(number)),
@@ -74,8 +76,8 @@ pub enum Probe {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
     obstacle: Option<Error>,
-    /// Of self-service ids that have no keys, user or record.
-    first_free: u64,
+    /// Of self-service ids that have keys, a user or a record, up to the first that has none at least.
+    numbers: BTreeSet<u64>,
 }
 
 impl ShardWork for Probe {
@@ -88,9 +90,10 @@ impl ShardWork for Probe {
             Self::Named { id, adopt } => {
                 Ok(Findings { obstacle: obstacle(&id, adopt).await?, ..Findings::default() })
             }
-            Self::Numbers { after } => {
-                Ok(Findings { first_free: first_free(after).await?, ..Findings::default() })
-            }
+            Self::Numbers { after } => Ok(Findings {
+                numbers: (after.saturating_add(1)..first_free(after).await?).collect(),
+                ..Findings::default()
+            }),
         }
     }
 }

@@ -19,6 +19,13 @@ const INTERNAL: &str = "ns:";
 /// The record whose suspension is `NS.LOADTEST PAUSE`.
 pub const PAUSE_SWITCH: &str = "ns:loadtest";
 
+/// The record whose suspension says that an ordinary client has written under the shadow prefix.
+pub const FOREIGN_KEYS: &str = "ns:foreign-keys";
+
+/// Start the ids of an `ns.*` setting's record, and of a node's note on its own config file.
+pub const SETTING: &str = "ns:setting:";
+pub const NOTE: &str = "ns:note:";
+
 pub const LONGEST_NAME: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,16 +39,27 @@ impl<T> Versioned<T> {
         *self = Self { version: version_after(self.version), value };
     }
 
+    pub fn at(version: u64, value: T) -> Self {
+        Self { version, value }
+    }
+
     /// When it was set, in Unix microseconds.
     pub fn version(&self) -> u64 {
         self.version
     }
 }
 
+pub fn micros(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as u64)
+}
+
+pub fn now_us() -> u64 {
+    micros(SystemTime::now())
+}
+
 /// The time in microseconds, or more if that would not be later.
 fn version_after(previous: u64) -> u64 {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as u64);
-    now.max(previous.saturating_add(1))
+    now_us().max(previous.saturating_add(1))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -139,6 +157,32 @@ impl Record {
             life,
             ..Self::default()
         }
+    }
+
+    /// A stand-in that holds the id while this new record's keys arrive, and has them deleted if it never comes.
+    /// It is born just before, and has no app id.
+    pub fn reserve(&mut self) -> Self {
+        let stand_in = Self { app_id: String::new(), ..self.revoked(Life::Deleting) };
+        (self.first_born, self.born, self.keys_from) =
+            (self.lineage(), stand_in.keys_from, stand_in.keys_from);
+        stand_in
+    }
+
+    /// The birth of the holder whose keys are under its prefix.
+    pub fn holder(&self) -> u64 {
+        if self.life == Life::Deleting && self.app_id.is_empty() { self.keys_from } else { self.born }
+    }
+
+    /// A record that only has its suspension to say.
+    pub fn switch(id: &str, before: Option<&Self>, on: bool) -> Self {
+        let mut switch = before.cloned().unwrap_or_else(|| Self { id: id.to_owned(), ..Self::default() });
+        switch.suspended.set(on);
+        switch
+    }
+
+    /// Such records say nothing of where data lives.
+    pub fn is_configuration(&self) -> bool {
+        self.id.starts_with(SETTING) || self.id.starts_with(NOTE)
     }
 
     /// The same for all who held the id one after the other, and different for a namesake from another registry.

@@ -65,6 +65,27 @@ pub fn tenants() -> impl Iterator<Item = Rc<Record>> {
     all().into_iter().filter(|record| record.is_live_login() && record.is_tenant())
 }
 
+pub fn matching(wanted: impl Fn(&Record) -> bool) -> Vec<Rc<Record>> {
+    REGISTRY.get().records.borrow().values().filter(|record| wanted(record)).cloned().collect()
+}
+
+pub fn len() -> usize {
+    REGISTRY.get().records.borrow().len()
+}
+
+/// Whether anything has been placed by this node's layout.
+pub fn has_logins() -> bool {
+    REGISTRY.get().records.borrow().values().any(|record| !record.is_configuration())
+}
+
+/// Fails if a new record could be mistaken for another.
+pub fn check_unique(new: &Record) -> Result<()> {
+    if by_app_id(new.app_id.as_bytes()).is_some() || by_secret(new.credentials.value.current).is_some() {
+        return Err(Error::fixed("ERR another tenant has that APPID or SECRET; each needs its own"));
+    }
+    Ok(())
+}
+
 pub fn is_empty() -> bool {
     REGISTRY.get().records.borrow().is_empty()
 }

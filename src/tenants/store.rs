@@ -1,6 +1,7 @@
 //! The thread that writes the registry, so that no client waits for a disk but the one that asked.
 
 use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -32,6 +33,9 @@ struct Store {
     writer: RefCell<Option<(mpsc::Sender<Order>, JoinHandle<()>)>>,
     /// Records from other nodes are in memory and not on disk.
     failed_at: Cell<Option<Instant>>,
+    /// Or has found records, so that there should be a file.
+    has_written: Cell<bool>,
+    path: RefCell<PathBuf>,
 }
 
 static STORE: Global<Store> = Global::new();
@@ -40,8 +44,16 @@ pub fn open() -> Result<Contents> {
     let journal = Journal::open(settings::registry_file()?, settings::layout().settings())?;
     let contents =
         Contents { layout: journal.contents.layout.clone(), records: journal.contents.records.clone() };
+    STORE.get().has_written.set(!contents.records.is_empty());
+    STORE.get().path.replace(settings::registry_file()?);
     STORE.get().journal.replace(Some(journal));
     Ok(contents)
+}
+
+/// Whether there are records that a restart would not find in the file.
+pub fn is_missing() -> bool {
+    let store = STORE.get();
+    store.failed_at.get().is_some() || (store.has_written.get() && !store.path.borrow().exists())
 }
 
 pub fn close() {
@@ -90,7 +102,7 @@ async fn write(records: Vec<Record>, keep: bool) -> Result<()> {
         std::mem::replace(&mut waited, true) && (outcome.get().is_some() || Arc::strong_count(&outcome) == 1)
     })
     .await;
-    outcome.get().cloned().unwrap_or(Err(WRITER_GONE))
+    outcome.get().cloned().unwrap_or(Err(WRITER_GONE)).inspect(|()| store.has_written.set(true))
 }
 
 fn start_writer(mut journal: Journal) -> Result<(mpsc::Sender<Order>, JoinHandle<()>)> {

@@ -1,7 +1,116 @@
-"""The procedures of docs/operations.md that no other test follows."""
+"""The procedures of docs/operations.md that no other test follows. Shell recipes are run as they stand."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
 
 from harness import HAS, free_port, wait_until
-from harness.ways import log_in
+from harness.cluster import CLI
+from harness.ways import log_in, tenant
+
+ROOT = Path(__file__).parents[2]
+SECRET = "acme-secret"
+
+
+def url(server, login=""):
+    return f"redis://{login}127.0.0.1:{server.port}"
+
+
+def follow(heading, server, **variables):
+    page = (ROOT / "docs/operations.md").read_text()
+    [recipe] = re.findall(r"```sh\n(.*?)```", page.split(f"## {heading}\n")[1].split("\n## ")[0], re.DOTALL)
+    variables |= {
+        "ADMIN": url(server),
+        "ACME": url(server, f"acme:{SECRET}@"),
+        "DIR": server.dir,
+        "SECRET": SECRET,
+    }
+    variables["PATH"] = f"{Path(shutil.which(CLI)).parent}:{os.environ['PATH']}"
+    environment = {name: str(value) for name, value in variables.items()}
+    done = subprocess.run(
+        ["sh", "-ec", recipe], env=environment, cwd=ROOT / "examples", capture_output=True, text=True
+    )
+    assert done.returncode == 0, done
+
+
+def fill(client):
+    client.pipeline(["SET 'a key' v EX 9000", "RPUSH acme:cart x y", "SET shadow:dev v", "SET default:cfg v"])
+
+
+def holds_it_all(client):
+    keys = sorted(client("KEYS *")) == ["a key", "acme:cart", "default:cfg", "shadow:dev"]
+    return keys and client("LRANGE acme:cart 0 -1") == ["x", "y"] and client("TTL 'a key'") > 8000
+
+
+@pytest.fixture
+def acme(server):
+    tenant(server, "neighbour")("SET k v")
+    yield tenant(server, "acme", "SECRET", SECRET)
+    assert server.root("GET neighbour:k") == "v"
+
+
+@pytest.mark.needs("callers")
+def test_bringing_a_private_server_in_live(start, server, acme):
+    old = start(module=False)
+    fill(old.root)
+    follow("Bring a private server in, live", server, OLD=url(old), HOST="127.0.0.1", PORT=server.port)
+    assert holds_it_all(acme) and holds_it_all(old.root)
+
+
+@pytest.mark.needs("callers")
+def test_bringing_a_private_server_in_from_its_rdb(start, server, acme):
+    old, scratch = start(module=False), start(start=False)
+    fill(old.root), old.root("SAVE")
+    shutil.copy(old.dir / "dump.rdb", scratch.dir)
+    scratch.start()
+    follow("Bring a private server in from its RDB", server, SCRATCH=url(scratch), SCRATCH_DIR=scratch.dir)
+    assert holds_it_all(acme)
+
+
+@pytest.mark.needs("callers")
+def test_backing_up_and_restoring_one_tenant(server, acme):
+    fill(acme)
+    follow("Back up one tenant", server)
+    acme.pipeline(["DEL default:cfg", "RPUSH acme:cart z", "SET later v"])
+    follow("Restore one tenant", server)
+    assert holds_it_all(acme)
+
+
+@pytest.mark.needs("callers")
+def test_moving_a_tenant_to_another_shared_server(start, server, acme):
+    new = start()
+    fill(acme)
+    follow(
+        "Move a tenant to another shared server",
+        server,
+        NEW_ADMIN=url(new),
+        NEW_ACME=url(new, f"acme:{SECRET}@"),
+    )
+    assert holds_it_all(log_in(new, SECRET)) and acme.is_closed()
+    wait_until(lambda: server.root("DBSIZE") == 1)
+
+
+def test_moving_a_tenant_out_to_its_own_server(start, server, acme):
+    own = start(module=False)
+    fill(acme)
+    follow("Move a tenant out to its own server", server, OWN=url(own))
+    assert holds_it_all(own.root) and server.root("NS.TENANT GET acme") is None
+
+
+def test_running_on_disks_that_do_not_last(server):
+    for _ in range(2):
+        follow("Run on disks that don't last", server)
+        shop = log_in(server, "shop", "example-shop-secret")
+        follow("Run on disks that don't last", server)
+        assert shop("INCR n") == 1 and log_in(server, "shop", "example-reports-secret")("GET n") == "1"
+        assert server.root.map("NS.TENANT GET jobs")["maxmemory"] == 256 << 20
+        server.stop(kill=True)
+        (server.dir / "ns-registry.db").unlink()
+        server.start()
 
 
 def test_moving_from_client_side_prefixes_without_moving_a_key(server, root):

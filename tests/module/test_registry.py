@@ -10,7 +10,7 @@ import time
 import pytest
 
 from harness import SERVER, Client, StartError, free_port, wait_until
-from harness.ways import log_in, tenant
+from harness.ways import log_in
 
 FILE = "ns-registry.db"
 
@@ -83,23 +83,25 @@ def test_a_revoked_secret_never_comes_back_from_an_old_file(start, tmp_path, sav
         wait_until(lambda: "deleted" not in server.root("ACL USERS"))
 
 
+def test_the_registry_wins_over_an_edited_acl_file(start, tmp_path):
+    users = tmp_path / "users.acl"
+    users.touch()
+    server = start(f"aclfile {users}")
+    server.create_tenant("a")
+    given = server.root("ACL GETUSER a")
+    server.root("ACL SAVE")
+    users.write_text(users.read_text().replace("~a:*", "~b:* ~a:*"))
+    assert "~b:*" in str(server.root.pipeline(["ACL LOAD", "ACL GETUSER a"]))
+    wait_until(lambda: server.root("ACL GETUSER a") == given)
+
+
 def test_after_the_file_is_lost_nobody_gets_the_old_keys(server):
     server.root("NS.TENANT REGISTER first")
-    server.root.pipeline(["NS.AS t_1 SET k old", "SAVE"])
+    server.root.pipeline(["NS.AS t_1 SET k old", "FUNCTION FLUSH", "SAVE"])
     server.stop()
     (server.dir / FILE).unlink()
     server.start()
     assert server.root.map("NS.TENANT REGISTER second")["tenant_id"] == "t_2"
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", tmp_path], capture_output=True
-    ).returncode:
-        pytest.skip("mounting a small disk needs root")
-    yield tmp_path
-    subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
 def test_a_full_or_read_only_disk_gives_an_error_and_no_tenant(small_disk, start):
@@ -226,14 +228,6 @@ def test_replicas_have_the_registry_however_they_are_attached(start, server):
     wait_until(lambda: "deleted" in (chained.dir / FILE).read_text())
     chained.restart()
     assert can_log_in(chained, late) and not can_log_in(chained, early)
-
-
-def test_the_registry_stays_out_of_the_aof(start):
-    server = start("appendonly yes", "appendfsync always")
-    start().follow(server)
-    tenant(server, "a")("SET k v")
-    written = b"".join(path.read_bytes() for path in (server.dir / "appendonlydir").iterdir())
-    assert b"a:k" in written and b"registry" not in written
 
 
 def test_tenants_log_in_after_a_sentinel_failover(start, server, stack, tmp_path):

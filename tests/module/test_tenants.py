@@ -2,11 +2,13 @@
 
 import hashlib
 import re
+import ssl
+import subprocess
 import time
 
 import pytest
 
-from harness import HAS, wait_until
+from harness import HAS, Client, free_port, wait_until
 from harness.ways import log_in, shadow_login, tenant, use_ns_commands
 
 BROUGHT = "sk_" + "ab" * 16
@@ -311,3 +313,54 @@ def test_the_settings_that_are_words(server, root):
     assert (shown("b")[1], shown("c")[1]) == ("yes", "no")
     for setting in "POLICY lru", "SHARED 1", "SCRIPTS off", "MAXCPU 101":
         assert root.error(f"NS.TENANT SET a {setting}").startswith(f"ERR {setting.split()[0]} must be")
+
+
+@pytest.mark.needs("callers")
+def test_an_edit_that_the_server_rejects_has_no_effect(server, root):
+    a = tenant(server, "a")
+
+    def is_relayed():
+        before = root.info("ns")["ns_commands_relayed"]
+        assert a("EVAL", "return redis.call('SET', KEYS[1], 'v')", 1, "k") == "OK"
+        return root.info("ns")["ns_commands_relayed"] != before
+
+    root("CONFIG SET requirepass password")
+    at_first = is_relayed()
+    assert server.connect().error("ACL SETUSER a on").startswith("NOAUTH")
+    assert "Syntax error" in root.error("ACL SETUSER a nonsense")
+    assert (at_first, is_relayed()) == (False, False)
+
+
+def test_a_grace_ends_by_the_real_clock(server, root):
+    old = server.create_tenant("a")
+    root("NS.TENANT ROTATE a GRACE 1")
+    root.socket.sendall(f"DEBUG SLEEP 1.1\r\nAUTH a {old}\r\nACL WHOAMI\r\n".encode())
+    # Some releases leave out the error of an AUTH that has replies waiting before it.
+    assert next(reply for reply in iter(root.read, None) if reply in ("a", "default")) == "default"
+
+
+@pytest.mark.skipif(not HAS.setting("tls-auth-clients-user"), reason="no logins by certificate")
+def test_logins_by_certificate_count_against_maxclients(start, stack, tmp_path):
+    key, certificate, port = tmp_path / "key", tmp_path / "certificate", free_port()
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    files = [f"tls-key-file {key}", f"tls-cert-file {certificate}", f"tls-ca-cert-file {certificate}"]
+    server = start(f"tls-port {port}", "tls-auth-clients-user CN", *files)
+    server.create_tenant("a", "MAXCLIENTS", 1)
+    context = ssl.create_default_context(cafile=certificate)
+    context.load_cert_chain(certificate, key)
+    context.check_hostname = False
+
+    def connect():
+        client = Client(port)
+        client.socket = context.wrap_socket(client.socket)
+        client.file = client.socket.makefile("rb")
+        stack.callback(client.close)
+        return client
+
+    first = connect()
+    assert first("INCR n") == 1
+    for _ in range(2):
+        assert "max number of clients" in connect().error("INCR n")
+    first.close()
+    wait_until(lambda: connect().pipeline(["GET n"]) == ["1"])
