@@ -34,6 +34,8 @@ pub struct Credential {
     pub confined: bool,
     pub read_only: bool,
     pub registered: bool,
+    /// Its connection is one too many, and about to be closed.
+    refusal: Option<Error>,
     epoch: u64,
 }
 
@@ -48,9 +50,14 @@ impl Credential {
             owner: identity.as_ref().map_or(user, |identity| identity.tenant_or_login.as_bytes()).into(),
             read_only: identity.as_ref().is_some_and(|identity| identity.read_only),
             registered: identity.is_some(),
+            refusal: None,
             epoch: epoch(),
             name,
         }
+    }
+
+    pub fn turned_away(self, refusal: Option<Error>) -> Self {
+        Self { refusal, ..self }
     }
 
     /// For callers without a session, who mostly send many commands in a row.
@@ -75,6 +82,7 @@ impl Credential {
     /// The namespace of a command that it sends with these wrappers.
     pub fn space(&self, Wrappers { tenant, run, shadow, explicit }: Wrappers) -> Result<Rc<Space>> {
         tenants::check_layout()?;
+        self.refusal.clone().map_or(Ok(()), Err)?;
         if let Some(run) = run {
             return Err(error!("ERR no run {}", quoted(run)));
         }

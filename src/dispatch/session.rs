@@ -131,8 +131,8 @@ fn refresh(client: u64) -> Option<Rc<Session>> {
         forget(client);
         return None;
     };
-    tenants::confirm_login(client, name.bytes());
-    let credential = Rc::new(Credential::new(name));
+    let turned_away = tenants::confirm_login(client, name.bytes()).err();
+    let credential = Rc::new(Credential::new(name).turned_away(turned_away));
     let session = known.unwrap_or_else(|| Session::open(client, credential.clone()));
     session.credential.replace(credential);
     session.doubted.set(false);

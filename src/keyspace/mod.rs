@@ -1,13 +1,19 @@
 //! Finding keys: the index of a namespace's names, and the scan of the server that fills it.
 
+#[allow(dead_code)]
+mod copy;
 mod index;
 mod names;
+mod rebuild;
 mod scan;
 mod seen;
 mod segments;
 
+#[allow(unused_imports)]
+pub use copy::copy_in_slices;
 pub use index::{Coverage, Index};
 pub use names::{Drain, Names, is_before};
+pub use rebuild::{Rebuild, Sink};
 pub use scan::{Databases, Scan, databases, databases_changed, epoch, scan_step};
 pub use seen::Seen;
 pub use segments::Segments;

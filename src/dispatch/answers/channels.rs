@@ -40,7 +40,9 @@ pub fn carry(ctx: Ctx, mut call: Call, args: &[Arg], left_for_server: &[Arg]) ->
         return channels::subscribe(ctx, &call.space, user, family, &args[1..]);
     }
     let sharded = family == Family::Shard;
-    if !credential.has_registry_acl() || credential.read_only {
+    if credential.read_only {
+        return Err(crate::error::Error::fixed("NOPERM this credential is read-only, and cannot publish"));
+    } else if !credential.has_registry_acl() {
         channels::check_publish(user, ctx.database(), &[call.native_name().arg(), args[1], args[2]])?;
     }
     call.pay()?;
