@@ -27,6 +27,7 @@ fn counters(info: &Info) {
     info.field("lookahead", lookahead_state());
     info.field("lookahead_keys", lookahead::prefetched());
     info.field("tenants", tenants::tenants().count());
+    info.field("registry_digest", tenants::registry_digest());
     info.field("jobs", tasks::job_count());
     let counters = dispatch::counters();
     info.field("commands_in_place", counters.in_place.get());
@@ -63,18 +64,20 @@ fn tenant_line(info: &Info, tenant: &tenants::Record) {
     else {
         return;
     };
+    let cpu = [live.cpu.used_usec(), shadow.cpu.used_usec()];
     let (live, shadow) = (&live.account, &shadow.account);
     // On Redis 7.0 a count takes a walk over all connections, which is too much for each tenant.
     let clients =
         crate::host::knows_callers().then(|| ("clients", tenants::client_count(tenant.id.as_bytes())));
-    let cpu = |shadow| spaces::find(tenant.id.as_bytes(), shadow).map_or(0, |space| space.cpu.used_usec());
     let figures = [
         ("keys", live.keys()),
         ("memory", live.memory()),
         ("commands", live.commands.get()),
         ("rejected", live.rejected.get()),
-        ("cpu_usec", cpu(false)),
-        ("shadow_cpu_usec", cpu(true)),
+        ("cpu_usec", cpu[0]),
+        ("evicted", live.evicted.get()),
+        ("expired", live.expired.get()),
+        ("shadow_cpu_usec", cpu[1]),
         ("shadow_keys", shadow.keys()),
         ("shadow_memory", shadow.memory()),
         ("suspended", tenant.suspended.value.into()),

@@ -24,6 +24,7 @@ pub fn charge_nobody() {
 
 /// For a command that the relay has identified, where the filter could not.
 pub fn charge_late(call: &Call) {
+    call.space.view.open();
     if !host::script_is_running() {
         cpu::charge(call.client, Some(&call.space.cpu));
     }

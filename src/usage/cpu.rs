@@ -7,7 +7,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::rate::{Bucket, Budget};
+use super::meter::Share;
+pub use super::meter::{Meter, Recent};
 use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Event, Global, State, clock};
 
@@ -16,9 +17,6 @@ pub const OVER_CPU: Error = Error::fixed(
 );
 
 /// In nanoseconds, as are all times here.
-const SECOND: u64 = 1_000_000_000;
-/// Recent figures cover the present period and the one before.
-const PERIOD: u64 = 5 * SECOND;
 const SETTLE_AFTER: u64 = 1_000_000;
 /// The most that reading a small request and writing its reply is taken to cost.
 const MOST_FOR_A_TURN: u64 = 30_000;
@@ -29,69 +27,7 @@ const FREE_REFUSALS: u64 = 1000;
 /// Work that is not a connection's.
 const NO_CLIENT: u64 = u64::MAX;
 
-/// The time that one namespace has taken, and what `MAXCPU` leaves it.
-#[derive(Default)]
-pub struct Meter {
-    settled: Cell<u64>,
-    /// Since the last settlement.
-    open: Cell<Share>,
-    open_commands: Cell<u64>,
-    is_listed: Cell<bool>,
-    period: Cell<u64>,
-    /// Time and commands, in that period and in the one before.
-    recent: Cell<[(u64, u64); 2]>,
-    budget: Cell<Budget>,
-    refusals: Cell<Bucket>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Share {
-    /// By the wall clock, from its commands' arrival in the filter to the next caller's.
-    time: u64,
-    /// How often the server turned to one of its connections.
-    turns: u64,
-}
-
-pub struct Recent {
-    pub cpu_percent: f64,
-    pub commands_per_second: f64,
-}
-
 impl Meter {
-    pub fn used_usec(&self) -> u64 {
-        self.settled.get() / 1000
-    }
-
-    /// With the time that is not settled yet.
-    fn used(&self) -> u64 {
-        self.settled.get() + self.open.get().time
-    }
-
-    fn settle(&self, time: u64, now: u64) {
-        self.settled.update(|settled| settled + time);
-        self.open.take();
-        let [(earlier, commands), before] = self.periods(now);
-        self.recent.set([(earlier + time, commands + self.open_commands.take()), before]);
-        self.period.set(now / PERIOD);
-    }
-
-    fn periods(&self, now: u64) -> [(u64, u64); 2] {
-        match now / PERIOD - self.period.get() {
-            0 => self.recent.get(),
-            1 => [(0, 0), self.recent.get()[0]],
-            _ => Default::default(),
-        }
-    }
-
-    /// Over the last five to ten seconds.
-    fn recent_at(&self, now: u64) -> Recent {
-        let ([present, before], span) = (self.periods(now), (PERIOD + now % PERIOD) as f64);
-        Recent {
-            cpu_percent: (present.0 + before.0) as f64 * 100.0 / span,
-            commands_per_second: (present.1 + before.1) as f64 * SECOND as f64 / span,
-        }
-    }
-
     /// Fails if the namespace has had more than `percent` of the main thread. 0 is no limit.
     #[inline(always)]
     pub fn check(&self, percent: u64) -> Result<()> {
@@ -309,7 +245,9 @@ impl Stopwatch {
     }
 
     fn settle(&self, now: u64, cpu: u64) {
-        let (_, cpu_then) = self.settled_at.replace((now, cpu));
+        let (then, cpu_then) = self.settled_at.replace((now, cpu));
+        // Another module may ask for `INFO` on a thread of its own, whose clock is not the main thread's.
+        let cpu = cpu.min(cpu_then + now.saturating_sub(then));
         let rates =
             Rates::new(cpu.saturating_sub(cpu_then), self.awake.take(), self.total(), self.has_ticked.take());
         for meter in self.listed.borrow_mut().drain(..) {
@@ -354,18 +292,5 @@ mod tests {
         assert_eq!(shares(1_500_000, false), (805_000, 695_000));
         assert_eq!(shares(500_000, false), (400_000, 100_000));
         assert_eq!(shares(25_000_000, true), (830_000, 3_170_000));
-    }
-
-    #[test]
-    fn recent_figures_forget() {
-        let meter = Meter::default();
-        for second in 100..112 {
-            meter.open_commands.set(30);
-            meter.settle(250 * 1_000_000, second * SECOND);
-        }
-        let recent = meter.recent_at(112 * SECOND);
-        assert_eq!((recent.cpu_percent, recent.commands_per_second), (25.0, 30.0));
-        assert_eq!(meter.recent_at(120 * SECOND).cpu_percent, 0.0);
-        assert_eq!(meter.used_usec(), 3_000_000);
     }
 }

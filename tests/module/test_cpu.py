@@ -60,10 +60,12 @@ def test_each_kind_of_work_is_charged(server, a):
         "large replies": lambda: [a("GET large") for _ in range(100)],
         "scripts": lambda: [spin(a, 1_000_000) for _ in range(8)],
         "transactions": lambda: a.pipeline(["MULTI", *["SORT l LIMIT 0 1"] * 10, "EXEC"] * 5),
+        "listings": lambda: [a("KEYS none*") for _ in range(30)],
     }
     for kind, work in kinds.items():
         # The module's own upkeep, which nobody pays for, may fall into a try.
         assert any(0.9 < share_charged(server, "a", work) < 1.02 for _ in range(5)), kind
+    assert share_charged(server, "a", lambda: a("FLUSHDB")) > 0.7
 
 
 def test_neighbours_at_the_same_time_pay_their_own(server, root):
