@@ -30,6 +30,7 @@ mod script;
 mod session;
 mod stranger;
 mod throttle;
+mod top;
 mod transaction;
 mod world;
 
@@ -70,6 +71,7 @@ pub fn on_server_event(event: &Event) {
     match *event {
         Event::Disconnected(client) => {
             room::release(client);
+            answers::clients::note_closed(client);
             session::forget(client);
         }
         Event::ModulesChanged => catalogue::outdate(),

@@ -203,6 +203,7 @@ impl Session {
     fn find_space(&self, route: Route, args: &(impl Args + ?Sized)) -> Result<(Rc<Space>, bool)> {
         let credential = self.credential();
         let space = credential.space(route.read(args))?;
+        space.view.open();
         let limits = space.limits();
         let is_free =
             route.tenant_at.is_none() || !(limits.maxrate | limits.maxcpu > 0 || limits.bind_writes());

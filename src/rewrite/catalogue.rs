@@ -5,7 +5,7 @@ use super::rule::{KeyRule, Kind};
 use super::spec::{Find, Flags, KeySpec, Spec};
 
 /// The module's commands that have no native twin, with their arity.
-const OWN: [(&str, i32); 9] = [
+const OWN: [(&str, i32); 10] = [
     ("ns.as", -3),
     ("ns.shadow", -2),
     ("ns.whoami", 1),
@@ -14,6 +14,7 @@ const OWN: [(&str, i32); 9] = [
     ("ns.tenant", -2),
     ("ns.loadtest", -2),
     ("ns.jobs", 1),
+    ("ns.top", -1),
     ("ns.relay", -2),
 ];
 

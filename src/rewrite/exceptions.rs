@@ -111,6 +111,10 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "client|tracking" => answer(Answer::Tracking),
         "client|caching" => answer(Answer::Caching),
         "client|trackinginfo" => answer(Answer::TrackingInfo),
+        "client|kill" => answer(Answer::ClientKill),
+        "client|unblock" => answer(Answer::ClientUnblock),
+        "slowlog|get" | "slowlog|len" => answer(Answer::SlowLog),
+        "slowlog|reset" => answer(Answer::SlowLogReset),
         "config|get" => answer(Answer::ConfigGet),
 
         // Keyless commands that a confined user may run.
@@ -139,7 +143,7 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "ns.shadow" => kind(Kind::Shadow),
         "ns.whoami" => answer(Answer::WhoAmI),
         "ns.usage" => answer(Answer::Usage),
-        "ns.tenant" | "ns.loadtest" | "ns.jobs" => kind(Kind::Admin),
+        "ns.tenant" | "ns.loadtest" | "ns.jobs" | "ns.top" => kind(Kind::Admin),
         _ => usual,
     }
 }

@@ -55,6 +55,10 @@ pub enum Answer {
     Patterns,
     Info,
     ClientList,
+    ClientKill,
+    ClientUnblock,
+    SlowLog,
+    SlowLogReset,
     ConfigGet,
     ConfigSet,
     Tracking,
@@ -71,6 +75,10 @@ impl Answer {
                 self,
                 Self::Info
                     | Self::ClientList
+                    | Self::ClientKill
+                    | Self::ClientUnblock
+                    | Self::SlowLog
+                    | Self::SlowLogReset
                     | Self::ConfigGet
                     | Self::ConfigSet
                     | Self::Tracking

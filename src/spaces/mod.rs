@@ -20,6 +20,7 @@ mod space;
 mod survey;
 mod table;
 mod upkeep;
+mod view;
 mod walk;
 
 pub use awaited::Awaited;

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::upkeep::Upkeep;
+use super::view::View;
 use crate::error::{Error, Result};
 use crate::host::{Global, Str};
 use crate::namespace::{Logical, Prefix, Role, shadow_login};
@@ -34,6 +35,7 @@ pub struct Space {
     pub production: Prefix,
     pub account: Account,
     pub cpu: Rc<Meter>,
+    pub view: View,
     /// The namespace that holds all of its keys too: one of the roots of test data.
     pub(super) root: Option<Rc<Space>>,
     pub(super) upkeep: Upkeep,
@@ -58,6 +60,7 @@ impl Space {
             shadow,
             account: Account::new(prefix.bytes().len()),
             cpu: Rc::default(),
+            view: View::default(),
             prefix,
             production,
             root,

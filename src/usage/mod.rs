@@ -3,12 +3,12 @@
 //! Keys are counted by the namespace's index. Memory is estimated from a sample of fixed size.
 
 mod account;
-#[allow(dead_code, unused_imports)]
 pub mod cpu;
 pub mod expiry;
 mod gauge;
 mod limits;
 mod measure;
+mod meter;
 mod need;
 mod rate;
 mod tally;

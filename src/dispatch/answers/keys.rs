@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::server;
+use super::clients;
 use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, State, Value};
 use crate::keyspace::Databases;
@@ -48,18 +48,19 @@ pub fn flush(ctx: Ctx, scope: Databases, space: Rc<Space>, args: &[Arg]) -> Resu
     reply_at_its_cost(ctx, space.cpu.clone(), async { flushing.done().await.map(|_| Value::ok()) })
 }
 
-pub fn usage(ctx: Ctx, space: Rc<Space>) -> Result<()> {
+/// `payer` is the asker's meter: an operator's question must not use up a tenant's `MAXCPU`.
+pub fn usage(ctx: Ctx, space: Rc<Space>, payer: Rc<Meter>) -> Result<()> {
     if ctx.state().contains(State::CLUSTER | State::REPLICA) {
         return Err(Error::fixed("ERR a cluster's replica cannot measure keys; ask its primary"));
     }
-    reply_at_its_cost(ctx, space.cpu.clone(), async move {
+    reply_at_its_cost(ctx, payer, async move {
         let (keys, memory) = spaces::measure_now(&space).await?;
         let account = &space.account;
         cpu::settle();
         let figures = [
             ("keys", keys),
             ("memory", memory),
-            ("clients", server::client_count(&space)),
+            ("clients", clients::count(&space)),
             ("commands", account.commands.get()),
             ("rejected", account.rejected.get()),
             ("cpu_usec", space.cpu.used_usec()),

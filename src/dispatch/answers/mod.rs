@@ -1,13 +1,16 @@
 //! Commands that the module answers itself, from the namespace alone.
 
 pub mod channels;
+pub mod clients;
+mod info;
 mod keys;
 mod server;
+mod slowlog;
 
 use std::rc::Rc;
 
 use super::call::Call;
-use super::{argv, handoff};
+use super::handoff;
 use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, KeyAccess, State, Value};
 use crate::keyspace::Databases;
@@ -46,8 +49,14 @@ pub fn answer(ctx: Ctx, answer: Answer, call: Call, args: &[Arg]) -> Result<()> 
         Answer::Caching => channels::caching(ctx, &call, args),
         Answer::TrackingInfo => channels::tracking_info(ctx),
         Answer::ConfigGet => server::config(ctx, space, args),
-        Answer::Info => server::info(ctx, own_or_readable(db, &call, space.clone())?, argv::owned(args)),
-        Answer::ClientList => server::clients(ctx, &*own_or_readable(db, &call, space.clone())?, args),
+        Answer::Info => info::info(ctx, &*own_or_readable(db, &call, space.clone())?, args),
+        Answer::ClientList => clients::list(ctx, &*own_or_readable(db, &call, space.clone())?, args),
+        Answer::ClientKill => clients::kill(ctx, own_or_writable(db, &call, args)?, args),
+        Answer::ClientUnblock => clients::unblock(ctx, own_or_writable(db, &call, args)?, args),
+        Answer::SlowLog => {
+            own_or_readable(db, &call, space.clone()).and_then(|_| slowlog::read(ctx, &call, args))
+        }
+        Answer::SlowLogReset => own_or_writable(db, &call, args).map(|space| slowlog::reset(ctx, space)),
         Answer::WhoAmI => {
             ctx.reply(&who_am_i(&call));
             Ok(())
@@ -62,6 +71,17 @@ fn own_or_readable(db: i32, call: &Call, space: Rc<Space>) -> Result<Rc<Space>> 
         call.credential.check_namespace(db, &space, KeyAccess::Read)?;
     }
     Ok(space)
+}
+
+/// Its own user may act on its connections and its log. Others need that command, and all its keys.
+fn own_or_writable<'c>(db: i32, call: &'c Call, args: &[Arg]) -> Result<&'c Space> {
+    if call.credential.read_only {
+        return Err(call.credential.denial(call.spec));
+    } else if !call.space.is_home_of(&call.credential.owner) {
+        call.check_acl(db, args)?;
+        call.credential.check_namespace(db, &call.space, KeyAccess::Write)?;
+    }
+    Ok(&call.space)
 }
 
 fn who_am_i(Call { space, credential, .. }: &Call) -> Value {
@@ -88,5 +108,5 @@ fn report_usage(ctx: Ctx, call: &Call, args: &[Arg]) -> Result<()> {
         })?,
         _ => return Err(call.spec.wrong_arity()),
     };
-    keys::usage(ctx, own_or_readable(ctx.database(), call, space)?)
+    keys::usage(ctx, own_or_readable(ctx.database(), call, space)?, call.space.cpu.clone())
 }

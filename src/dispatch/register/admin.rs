@@ -1,9 +1,10 @@
-//! `NS.TENANT`, `NS.LOADTEST` and `NS.JOBS`.
+//! `NS.TENANT`, `NS.LOADTEST`, `NS.JOBS` and `NS.TOP`.
 
 use super::usage_line::{help_lines, metadata};
 use crate::commands::{Reader, Subcommand};
 use crate::compat::redis70;
 use crate::dispatch::call::NOT_IN_TRANSACTION;
+use crate::dispatch::top;
 use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, Handler, State, Value};
 use crate::rewrite::is_word;
@@ -37,6 +38,7 @@ pub fn register(ctx: Ctx) -> Result<()> {
             &metadata(2, "", "Lists the subcommands.", "allow-loading allow-stale", "slow"),
         )?;
     }
+    ctx.create_command::<Top>("ns.top", &metadata(1, top::USAGE, top::SUMMARY, FLAGS, CATEGORIES))?;
     ctx.create_command::<Jobs>("ns.jobs", &metadata(1, "", JOBS_SUMMARY, FLAGS, CATEGORIES))
 }
 
@@ -49,7 +51,11 @@ fn container_help(
 }
 
 pub fn help() -> impl Iterator<Item = Value> {
-    CONTAINERS.into_iter().flat_map(container_help).chain(help_lines("ns.jobs", "", JOBS_SUMMARY))
+    CONTAINERS
+        .into_iter()
+        .flat_map(container_help)
+        .chain(help_lines("ns.jobs", "", JOBS_SUMMARY))
+        .chain(help_lines("ns.top", top::USAGE, top::SUMMARY))
 }
 
 fn container(name: Arg) -> (&'static str, &'static str, &'static [Subcommand]) {
@@ -96,5 +102,14 @@ impl Handler for Jobs {
         check_caller(ctx, "ns.jobs", "")?;
         ctx.reply(&tasks::list_jobs());
         Ok(())
+    }
+}
+
+struct Top;
+
+impl Handler for Top {
+    fn run(ctx: Ctx, args: &[Arg]) -> Result<()> {
+        check_caller(ctx, "ns.top", "")?;
+        top::top(Reader(&args[1..])).map(|ranking| ctx.reply(&ranking))
     }
 }
