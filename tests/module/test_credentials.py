@@ -147,7 +147,9 @@ redis.register_function('put', function(keys) return redis.call('SET', keys[1], 
 redis.register_function('get', function(keys) return redis.call('GET', keys[1]) end)"""
 
 
-@pytest.mark.parametrize("acl", ["as given", "widened by hand"])
+@pytest.mark.parametrize(
+    "acl", ["as given", pytest.param("widened by hand", marks=pytest.mark.needs("callers"))]
+)
 def test_a_read_only_credential_reads_and_changes_nothing(server, root, acl):
     log_in(server, server.create_tenant("a")).pipeline(["SET k v", "RPUSH l x"])
     root("FUNCTION", "LOAD", LIBRARY), root("NS.TENANT GRANT a bi READONLY SECRET s")
