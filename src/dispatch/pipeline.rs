@@ -30,7 +30,10 @@ pub struct Sender<'a> {
 
 /// Finds the arguments that get the prefix, or refuses the command.
 #[inline(always)]
-pub fn plan(command: &impl Editable, Call { spec, space, .. }: &Call) -> Result<Keys> {
+pub fn plan(command: &impl Editable, Call { spec, space, credential, .. }: &Call) -> Result<Keys> {
+    if spec.rule.kind == Kind::Publish && credential.read_only {
+        return Err(error!("NOPERM this credential is read-only, and cannot publish"));
+    }
     if spec.flags.contains(Flags::MODULE)
         && !settings::get().module_commands.borrow().matches(spec.name.as_bytes())
     {
