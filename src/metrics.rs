@@ -17,6 +17,9 @@ impl InfoSource for Metrics {
             usage::cpu::settle();
             tenants::tenants().for_each(|tenant| tenant_line(info, &tenant));
         }
+        if info.section(c"runs") {
+            spaces::runs().iter().for_each(|run| run_line(info, run));
+        }
     }
 }
 
@@ -28,6 +31,7 @@ fn counters(info: &Info) {
     info.field("lookahead_keys", lookahead::prefetched());
     info.field("tenants", tenants::tenants().count());
     info.field("registry_digest", tenants::registry_digest());
+    info.field("runs", spaces::runs().len());
     info.field("jobs", tasks::job_count());
     let counters = dispatch::counters();
     info.field("commands_in_place", counters.in_place.get());
@@ -46,6 +50,15 @@ fn counters(info: &Info) {
     for (name, figure) in status.figures() {
         info.field(&format!("shadow_{name}"), figure);
     }
+}
+
+fn run_line(info: &Info, space: &std::rc::Rc<spaces::Space>) {
+    let (status, name) =
+        (shadow::Status::of_run(space), String::from_utf8_lossy(space.run_name().unwrap_or_default()));
+    let figures =
+        status.figures().into_iter().chain(status.run_figures()).chain([("paused", status.paused.into())]);
+    let line: Vec<String> = figures.map(|(name, figure)| format!("{name}={figure}")).collect();
+    info.field(&format!("run_{name}"), line.join(","));
 }
 
 fn lookahead_state() -> &'static str {

@@ -13,6 +13,9 @@ use crate::{settings, tenants};
 
 const NOT_YOURS: Error = Error::fixed("NOPERM a confined user cannot act for a tenant with NS.AS");
 
+const NOT_YOUR_RUN: Error =
+    Error::fixed("NOPERM this user cannot act in that run; log in with the run's credentials");
+
 static SETTINGS_CHANGES: Global<Cell<u64>> = Global::new();
 
 static LAST_WITHOUT_SESSION: Global<Cell<Option<Rc<Credential>>>> = Global::new();
@@ -83,19 +86,27 @@ impl Credential {
     pub fn space(&self, Wrappers { tenant, run, shadow, explicit }: Wrappers) -> Result<Rc<Space>> {
         tenants::check_layout()?;
         self.refusal.clone().map_or(Ok(()), Err)?;
-        if let Some(run) = run {
-            return Err(error!("ERR no run {}", quoted(run)));
-        }
-        let (own, is_shadow) = match Role::of(&self.owner) {
-            Role::Plain => (Some(&*self.owner), false),
-            Role::Shadow(tenant) => (tenant, true),
+        let role = Role::of(&self.owner);
+        let own = match role {
+            Role::Plain => Some(&*self.owner),
+            Role::Shadow(tenant) => tenant,
+            Role::Run(_) => None,
         };
-        let tenant = match tenant {
+        let asked = match tenant {
             Some(_) if self.confined && own.is_some() => return Err(NOT_YOURS),
-            Some(tenant) => Some(existing(tenant)?),
-            None => own.filter(|_| !shadow || self.confined || explicit),
+            tenant => tenant.map(existing).transpose()?,
         };
-        spaces::get(tenant, shadow || is_shadow)
+        let tenant = asked.or(own.filter(|_| !shadow || self.confined || explicit));
+        match (role, run) {
+            (Role::Run(own), run) if run.is_none_or(|run| run == own) => spaces::in_run(own, tenant),
+            (Role::Plain, Some(run)) => match spaces::in_run(run, None)?.tenant.as_deref() {
+                tested if self.confined && tested != own => Err(NOT_YOUR_RUN),
+                Some(_) => spaces::in_run(run, asked),
+                None => spaces::in_run(run, tenant),
+            },
+            (_, Some(_)) => Err(NOT_YOUR_RUN),
+            (_, None) => spaces::get(tenant, shadow || role != Role::Plain),
+        }
     }
 
     /// On Redis 7.0 the registry's logins may run no native data command, or they would get past

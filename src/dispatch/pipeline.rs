@@ -10,8 +10,9 @@ use super::script::scope;
 use super::session::Session;
 use super::world::{self, Setting};
 use super::{handoff, listening, room};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::host::{self, Intercepted};
+use crate::namespace::RESERVED;
 use crate::policy::{Moment, Run, Verdict, Watched};
 use crate::rewrite::{self, Flags, Keys, Kind, View};
 use crate::usage::expiry::{Awaited, Watch};
@@ -47,7 +48,14 @@ pub fn plan(command: &impl Editable, Call { spec, space, credential, .. }: &Call
     }
     let view =
         View { prefix: &space.prefix, shadow: space.shadow, subscribes_natively: !host::knows_callers() };
-    rewrite::plan(spec, command, &view)
+    let keys = rewrite::plan(spec, command, &view)?;
+    let is_reserved = |(index, _)| command.at(index).starts_with(RESERVED);
+    if space.tenant.is_none() && space.run.is_none() && keys.all().any(is_reserved) {
+        return Err(Error::fixed(
+            "NOPERM in the shadow, names that start with %ns: are those of named runs; use another",
+        ));
+    }
+    Ok(keys)
 }
 
 /// Takes a command without its wrappers. Returns whether the server runs it by itself.

@@ -26,16 +26,31 @@ pub fn look(db: i32, key: Arg) -> Option<KeyState> {
 #[inline(always)]
 pub fn admit(space: &Rc<Space>, need: Need, peak: u64, when: When) -> Result<()> {
     admit_to_shadow(space, need, peak, when)?;
-    space.admit(need, when)
+    admit_to_quotas(space, need, when)
+}
+
+#[inline(always)]
+fn admit_to_quotas(space: &Rc<Space>, need: Need, when: When) -> Result<()> {
+    space.admit(need, when).map_err(|error| if space.shadow { shadow::refuse(space, error) } else { error })
+}
+
+/// For a production key that read-through is about to lay into the shadow.
+pub fn admit_copy(call: &Call, need: Need) -> Result<()> {
+    let is_let_in = match &call.origin {
+        Origin::Client => false,
+        Origin::Transaction => true,
+        Origin::Script(batch) | Origin::Batched(batch) => batch.let_in.get() == Some(call.space.id),
+    };
+    admit(&call.space, need, need.bytes, if is_let_in { When::LetIn } else { When::Within })
 }
 
 #[inline(always)]
 fn admit_to_shadow(space: &Space, need: Need, peak: u64, when: When) -> Result<()> {
     if space.shadow && when != When::LetIn {
-        shadow::admit(need, peak)?;
+        shadow::admit(space, need, peak)?;
     }
     if space.shadow && (when == When::LetIn || need.may_grow) {
-        shadow::admit_further(need, peak)
+        shadow::admit_further(space, need, peak)
     } else {
         Ok(())
     }
@@ -66,7 +81,7 @@ pub fn admit_write(call: &Call, args: &(impl Argv + ?Sized), write: &Write, in_c
         need.new_keys +=
             reserved(space, matches!(call.origin, Origin::Transaction).then_some(call.client), own);
     }
-    space.admit(need, when)?;
+    admit_to_quotas(space, need, when)?;
     if let Some(batch) = batch.filter(|_| !is_let_in) {
         // Not if it is far over a limit already: a delete at the start of each script would then let it grow.
         let mut is_far_over = false;
@@ -121,7 +136,7 @@ pub fn is_judged_when_it_runs(call: &Call, args: &(impl Argv + ?Sized), moment: 
 #[inline(always)]
 pub fn book(call: &Call, args: &(impl Argv + ?Sized), write: &Write) {
     if call.space.shadow {
-        shadow::count_write();
+        shadow::count_write(&call.space);
     }
     for target in &write.targets {
         let (key, name) = (args.string(target.index), args.at(target.index));
@@ -154,7 +169,7 @@ fn admit_source(call: &Call, args: &(impl Argv + ?Sized), source: &[u8]) -> Resu
         return Ok(());
     }
     if space.shadow {
-        shadow::admit_script(bytes)?;
+        shadow::admit_script(space, bytes)?;
     }
     if space.account.scripts.get() + bytes > ALLOWANCE.max(space.limits().maxmemory / 32) {
         admit(space, Need { grows: true, bytes, ..Need::default() }, bytes, When::Within)?;

@@ -189,10 +189,9 @@ impl Session {
             && (last.route.tenant_at, last.route.run_at, last.route.shadow)
                 == (route.tenant_at, route.run_at, route.shadow)
             && (!route.shadow || last.route.explicit == route.explicit)
-            && route.run_at.is_none()
-            && route.tenant_at.is_none_or(|at| {
-                last.space.tenant.as_deref() == Some(args.at(at)) && last.tick == SESSIONS.get().ticks.get()
-            })
+            && route.run_at.is_none_or(|at| last.space.run_name() == Some(args.at(at)))
+            && route.tenant_at.is_none_or(|at| last.space.tenant.as_deref() == Some(args.at(at)))
+            && (!route.names_another() || last.tick == SESSIONS.get().ticks.get())
         {
             return Ok((last.space.clone(), true));
         }
@@ -205,8 +204,7 @@ impl Session {
         let space = credential.space(route.read(args))?;
         space.view.open();
         let limits = space.limits();
-        let is_free =
-            route.tenant_at.is_none() || !(limits.maxrate | limits.maxcpu > 0 || limits.bind_writes());
+        let is_free = !route.names_another() || !(limits.maxrate | limits.maxcpu > 0 || limits.bind_writes());
         let has_logged_in =
             || self.has_run.get() || credential.name.bytes() != b"default" || self.in_transaction();
         let may =

@@ -30,7 +30,7 @@ pub fn begin(session: &Session) {
 pub fn discard(session: &Session) {
     room::release(session.id);
     session.transaction.take();
-    session.tickets.borrow_mut().clear();
+    session.tickets.take();
 }
 
 pub fn select(session: &Session, number: &[u8]) {

@@ -96,7 +96,7 @@ impl<A: Argv + ?Sized> World for Server<'_, A> {
     #[inline(always)]
     fn foreign(&self, db: i32, index: usize, state: KeyState) -> Option<Error> {
         let key = self.args.at(index);
-        foreign::is_foreign(db, key, state).then(|| shadow::refuse_foreign(key))
+        foreign::is_foreign(db, key, state).then(|| shadow::refuse_foreign(&self.call.space, key))
     }
 
     #[inline(always)]

@@ -87,7 +87,7 @@ impl Ctx<'_> {
 
     /// False if there is no database of that number.
     #[inline]
-    pub(super) fn select(self, db: i32) -> bool {
+    pub fn select(self, db: i32) -> bool {
         // SAFETY: a live context; the server checks the number.
         unsafe { api!(RedisModule_SelectDb)(self.0, db) == OK }
     }

@@ -1,6 +1,5 @@
 //! Finding keys: the index of a namespace's names, and the scan of the server that fills it.
 
-#[allow(dead_code)]
 mod copy;
 mod index;
 mod names;
@@ -9,7 +8,6 @@ mod scan;
 mod seen;
 mod segments;
 
-#[allow(unused_imports)]
 pub use copy::copy_in_slices;
 pub use index::{Coverage, Index};
 pub use names::{Drain, Names, is_before};

@@ -16,6 +16,17 @@ const ENCODED: &[u8] = b":%*?[]\\{},=";
 /// Would change the meaning of a glob or an ACL rule that holds the prefix.
 const NOT_IN_SETTINGS: &[u8] = b"%*?[]\\\"'()";
 
+/// Under the shadow prefix, starts the keys of named runs and the module's own.
+pub const RESERVED: &[u8] = b"%ns:";
+
+#[derive(Clone, Copy)]
+pub enum Aside {
+    /// Remembers that a test had a key, so that production does not show through again.
+    Marker,
+    /// A copy of a large production key that is not whole yet.
+    Draft,
+}
+
 /// The settings that decide where data lives.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LayoutSettings {
@@ -42,6 +53,7 @@ pub struct Layout {
     before: Vec<u8>,
     after: Vec<u8>,
     shadow: Prefix,
+    asides: [Prefix; 2],
 }
 
 impl Layout {
@@ -56,10 +68,13 @@ impl Layout {
                 "ERR ns.shadow-prefix must not be empty, nor the start of ns.prefix-format",
             ));
         }
+        let shadow = finish(settings.shadow_prefix.clone().into(), settings.slot_safe);
+        let aside = |word: &[u8]| shadow.around(&finish([RESERVED, word].concat(), settings.slot_safe));
         Ok(Self {
+            asides: [aside(b"%gone:"), aside(b"%draft:")],
             before: before.into(),
             after: format!(":{after}").into(),
-            shadow: finish(settings.shadow_prefix.clone().into(), settings.slot_safe),
+            shadow,
             settings,
         })
     }
@@ -74,7 +89,18 @@ impl Layout {
 
     /// What the keys of all named runs start with. No tenant's name is encoded so.
     pub fn runs(&self) -> Prefix {
-        Prefix(self.shadow.pattern(b"%ns:").into())
+        Prefix(self.shadow.pattern(RESERVED).into())
+    }
+
+    /// Takes the prefix of the tenant that the run is for. No encoded name starts as `%all` does.
+    pub fn run(&self, name: &str, tenant: Option<&Prefix>) -> Prefix {
+        let own = [RESERVED, tenant.map_or(b"%all:", Prefix::bytes), name.as_bytes(), b":"].concat();
+        self.shadow.around(&finish(own, self.settings.slot_safe))
+    }
+
+    /// The name of what the module keeps beside a key of test data, in that key's slot.
+    pub fn aside(&self, kind: Aside, key: Stored) -> Vec<u8> {
+        [self.asides[kind as usize].bytes(), &key.0[self.shadow.bytes().len()..]].concat()
     }
 
     pub fn tenant(&self, name: &[u8]) -> Result<Prefix> {

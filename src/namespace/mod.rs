@@ -8,6 +8,6 @@ mod slot;
 
 pub use glob::{Globs, matches};
 pub use key::{Logical, Prefix, Stored};
-pub use layout::{ALERT_CHANNEL, Layout, LayoutSettings};
-pub use login::{Role, shadow_login};
-pub use slot::slot_of;
+pub use layout::{ALERT_CHANNEL, Aside, Layout, LayoutSettings, RESERVED};
+pub use login::{Role, run_login, shadow_login};
+pub use slot::{SLOTS, slot_of, tag_for};

@@ -6,6 +6,8 @@
 use crc16::{State, XMODEM};
 use once_cell::sync::Lazy;
 
+pub const SLOTS: u16 = 16384;
+
 const ALPHABET: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 
 /// The two bytes that, followed by a colon, have a CRC16 of zero.
@@ -42,12 +44,30 @@ pub fn slot_of(key: &[u8]) -> u16 {
     let after_brace = memchr::memchr(b'{', key).map(|open| &key[open + 1..]);
     let tag =
         after_brace.and_then(|rest| Some(&rest[..memchr::memchr(b'}', rest)?])).filter(|tag| !tag.is_empty());
-    State::<XMODEM>::calculate(tag.unwrap_or(key)) % 16384
+    State::<XMODEM>::calculate(tag.unwrap_or(key)) % SLOTS
+}
+
+/// A hash tag, with its braces, that puts a key in this slot.
+pub fn tag_for(slot: u16) -> String {
+    static NUMBERS: Lazy<Vec<u32>> = Lazy::new(|| {
+        let mut numbers = vec![0; SLOTS.into()];
+        // These reach every slot, as a test shows.
+        (0..200_000u32)
+            .rev()
+            .for_each(|n| numbers[usize::from(slot_of(itoa::Buffer::new().format(n).as_bytes()))] = n);
+        numbers
+    });
+    format!("{{{}}}", NUMBERS[usize::from(slot)])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_slot_has_a_tag() {
+        assert!((0..SLOTS).all(|slot| slot_of(tag_for(slot).as_bytes()) == slot));
+    }
 
     #[test]
     fn a_stored_key_has_the_slot_of_its_logical_key() {

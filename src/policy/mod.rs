@@ -5,6 +5,7 @@ mod case;
 mod claim;
 mod decide;
 mod need;
+pub mod overlay;
 #[cfg(test)]
 mod tests;
 mod ttl;

@@ -25,6 +25,12 @@ pub struct Route {
 }
 
 impl Route {
+    /// Whether it names a tenant or a run, and so may lead where its caller has no right to go.
+    #[inline(always)]
+    pub fn names_another(self) -> bool {
+        self.tenant_at.is_some() || self.run_at.is_some()
+    }
+
     #[inline(always)]
     pub fn read(self, args: &(impl Args + ?Sized)) -> Wrappers<'_> {
         let (tenant, run) = (self.tenant_at.map(|at| args.at(at)), self.run_at.map(|at| args.at(at)));

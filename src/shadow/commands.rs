@@ -1,48 +1,58 @@
 //! The subcommands of `NS.LOADTEST`.
 
-use serde::{Deserialize, Serialize};
-
-use super::status;
-use crate::cluster::{self, ShardWork};
+use super::purge::{Purge, Scope};
+use super::{runs, status};
 use crate::commands::{Reader, Subcommand, unknown_option};
 use crate::error::{Error, Result, error, quoted};
-use crate::host::{self, Ctx, State, User, Value};
+use crate::host::{self, Ctx, State, Value};
 use crate::namespace::shadow_login;
-use crate::settings;
-use crate::spaces::flush::{self, Removed};
-use crate::spaces::{self, listing};
+use crate::spaces::flush::Removed;
 use crate::tasks::{self, Work};
 use crate::tenants::{self, Life, PAUSE_SWITCH, Record, Secret};
+use crate::{cluster, settings};
 
 pub const SUBCOMMANDS: &[Subcommand] = &[
     Subcommand {
+        name: "start",
+        usage: "run [TENANT tenant] [TTL seconds] [MAXMEMORY bytes] [READTHROUGH globs]",
+        summary: "Starts a named run with a namespace and a login of its own, and shows its password this once.",
+        run: runs::start,
+    },
+    Subcommand {
+        name: "stop",
+        usage: "run",
+        summary: "Revokes a run's login, removes its data, and returns its report.",
+        run: runs::stop,
+    },
+    Subcommand { name: "list", usage: "", summary: "Returns the runs.", run: runs::list },
+    Subcommand {
         name: "login",
         usage: "[tenant]",
-        summary: "Creates or renews a shadow login, and shows its password this once.",
+        summary: "Creates or renews a login of the unnamed shadow, and shows its password this once.",
         run: login,
     },
     Subcommand { name: "logout", usage: "[tenant]", summary: "Revokes a shadow login.", run: logout },
     Subcommand {
         name: "status",
-        usage: "",
+        usage: "[RUN run]",
         summary: "Returns the state of shadow traffic, and the memory in use.",
-        run: |ctx, _| tasks::reply_when_done(ctx, Work::Admin, status::report()),
+        run: |ctx, args| tasks::reply_when_done(ctx, Work::Admin, status::reply(optional_run(args)?)),
     },
     Subcommand {
         name: "pause",
-        usage: "",
+        usage: "[RUN run]",
         summary: "Stops shadow writes.",
-        run: |ctx, _| set_paused(ctx, true),
+        run: |ctx, args| set_paused(ctx, args, true),
     },
     Subcommand {
         name: "resume",
-        usage: "",
+        usage: "[RUN run]",
         summary: "Lets shadow writes go on.",
-        run: |ctx, _| set_paused(ctx, false),
+        run: |ctx, args| set_paused(ctx, args, false),
     },
     Subcommand {
         name: "purge",
-        usage: "[TENANT tenant] [DRYRUN] [ASYNC]",
+        usage: "[RUN run] [TENANT tenant] [DRYRUN] [ASYNC]",
         summary: "Removes shadow keys from every database.",
         run: purge,
     },
@@ -57,7 +67,10 @@ fn login(ctx: Ctx, args: Reader) -> Result<()> {
     let tenant = optional_tenant(args)?;
     cluster::require_leader()?;
     tasks::reply_when_done(ctx, Work::Admin, async move {
-        let foreign = Purge { tenant: None, dry_run: true }.everywhere().await?.skipped;
+        let foreign = Purge { scope: Scope::Live { run: None, tenant: None }, dry_run: true }
+            .everywhere()
+            .await?
+            .skipped;
         if foreign > 0 {
             let prefix = quoted(settings::layout().shadow().bytes());
             return Err(error!(
@@ -66,17 +79,7 @@ fn login(ctx: Ctx, args: Reader) -> Result<()> {
         }
         let (username, password) = (shadow_login(tenant.as_deref()), Secret::generate()?);
         let committed = tenants::commit(|| {
-            if let Some(tenant) =
-                tenant.map(String::into_bytes).filter(|tenant| tenants::live(tenant).is_none())
-            {
-                settings::layout().tenant(&tenant)?;
-                if !User::exists(&tenant) {
-                    return Err(error!(
-                        "ERR no tenant or ACL user {}; NS.TENANT LIST shows the tenants",
-                        quoted(&tenant)
-                    ));
-                }
-            }
+            tenant.as_deref().map(runs::check_tenant).transpose()?;
             Ok(vec![Record::new(&username, password.hash(), tenants::find(username.as_bytes()).as_deref())])
         })
         .await?;
@@ -105,26 +108,48 @@ fn refuse_on_replica(ctx: Ctx) -> Result<()> {
     }
 }
 
-fn set_paused(ctx: Ctx, paused: bool) -> Result<()> {
+fn optional_run(mut args: Reader) -> Result<Option<String>> {
+    let run = match args.option().as_deref() {
+        None => None,
+        Some("RUN") => Some(runs::read_name(&mut args)?),
+        Some(other) => return Err(unknown_option(other)),
+    };
+    run.as_deref().map(runs::record).transpose()?;
+    args.finish().map(|()| run)
+}
+
+fn set_paused(ctx: Ctx, args: Reader, paused: bool) -> Result<()> {
+    let record = match optional_run(args)? {
+        Some(run) => {
+            let mut record = Record::clone(&*runs::record(&run)?);
+            record.paused.set(paused);
+            record
+        }
+        None => {
+            let mut switch = tenants::find(PAUSE_SWITCH.as_bytes()).as_deref().cloned().unwrap_or_default();
+            switch.id = PAUSE_SWITCH.into();
+            switch.suspended.set(paused);
+            switch
+        }
+    };
     refuse_on_replica(ctx)?;
-    let mut switch =
-        tenants::find(PAUSE_SWITCH.as_bytes()).map_or_else(Record::default, |switch| Record::clone(&switch));
-    switch.id = PAUSE_SWITCH.into();
-    switch.suspended.set(paused);
-    tasks::reply_when_done(ctx, Work::Admin, async { tenants::commit_anywhere(switch).await?.ok() })
+    tasks::reply_when_done(ctx, Work::Admin, async { tenants::commit_anywhere(record).await?.ok() })
 }
 
 fn purge(ctx: Ctx, mut args: Reader) -> Result<()> {
-    let (mut purge, mut in_background) = (Purge { tenant: None, dry_run: false }, false);
+    let (mut run, mut tenant, mut dry_run, mut in_background) = (None, None, false, false);
     while let Some(option) = args.option() {
         match option.as_str() {
-            "TENANT" => purge.tenant = Some(args.value("TENANT")?.to_vec()),
-            "DRYRUN" => purge.dry_run = true,
+            "RUN" => run = Some(runs::read_name(&mut args)?),
+            "TENANT" => tenant = Some(args.value("TENANT")?.to_vec()),
+            "DRYRUN" => dry_run = true,
             "ASYNC" => in_background = true,
             _ => return Err(unknown_option(&option)),
         }
     }
-    purge.tenant.as_ref().map(|tenant| settings::layout().tenant(tenant)).transpose()?;
+    run.as_deref().map(runs::record).transpose()?;
+    tenant.as_ref().map(|tenant| settings::layout().tenant(tenant)).transpose()?;
+    let purge = Purge { scope: Scope::Live { run, tenant }, dry_run };
     if !purge.dry_run {
         refuse_on_replica(ctx)?;
     }
@@ -146,35 +171,4 @@ fn purge(ctx: Ctx, mut args: Reader) -> Result<()> {
         });
         Ok(Value::ok())
     })
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Purge {
-    tenant: Option<Vec<u8>>,
-    dry_run: bool,
-}
-
-impl Purge {
-    async fn everywhere(self) -> Result<Removed> {
-        Ok(cluster::on_every_shard(self).await?.into_iter().sum())
-    }
-}
-
-impl ShardWork for Purge {
-    const NAME: &'static str = "purge";
-    type Output = Removed;
-
-    async fn run(self) -> Result<Removed> {
-        tenants::check_layout()?;
-        spaces::listen();
-        let spaces = match self.tenant {
-            Some(tenant) => vec![spaces::get(Some(&tenant), true)?],
-            None => spaces::shadow_roots().to_vec(),
-        };
-        if self.dry_run {
-            listing::rehearse_flush(&spaces).await
-        } else {
-            flush::remove_all(&spaces, "purge").await
-        }
-    }
 }

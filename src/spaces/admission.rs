@@ -15,6 +15,8 @@ const OVER_KEYS: Error =
     Error::fixed("OOM the tenant's key quota is used up; delete keys, or have MAXKEYS raised");
 const OVER_MEMORY: Error =
     Error::fixed("OOM the tenant's memory quota has no room for this; delete data, or have MAXMEMORY raised");
+const OVER_RUN_BUDGET: Error =
+    Error::fixed("OOM the run has used up its MAXMEMORY; run NS.LOADTEST PURGE RUN, or start one with more");
 const OVER_BUDGET: Error =
     Error::fixed("OOM shadow data has used up ns.shadow-maxmemory; run NS.LOADTEST PURGE, or raise it");
 
@@ -31,7 +33,15 @@ impl Space {
         }
         if self.shadow {
             admit_test_data(need, when)?;
+            if let Some(run) = self.root.as_ref().filter(|outer| outer.run.is_some()) {
+                run.admit_own(need, when)?;
+            }
         }
+        self.admit_own(need, when)
+    }
+
+    #[inline(always)]
+    fn admit_own(self: &Rc<Self>, need: Need, when: When) -> Result<()> {
         let account = &self.account;
         match account.held_at_most() {
             _ if self.is_shadow_root() => Ok(()),
@@ -45,7 +55,7 @@ impl Space {
         let is_near = |space: &&Rc<Self>| !space.account.is_far_from_limits(0, 0);
         [self]
             .into_iter()
-            .chain(&self.root)
+            .chain(self.outer())
             .filter(is_near)
             .for_each(|space| _ = space.held_now(When::Between));
     }
@@ -84,7 +94,13 @@ impl Space {
             settling::evict_later(self);
             return Ok(());
         }
-        account.reject(if shortage == Shortage::Keys { OVER_KEYS } else { OVER_MEMORY })
+        account.reject(match shortage {
+            Shortage::Keys => OVER_KEYS,
+            _ if self.run.as_ref().is_some_and(|run| run.terms.maxmemory == Some(maxmemory)) => {
+                OVER_RUN_BUDGET
+            }
+            _ => OVER_MEMORY,
+        })
     }
 
     /// Books a write to one key, which is measured later, if at all. Takes the stored key with its

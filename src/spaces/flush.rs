@@ -74,9 +74,8 @@ impl Flush {
         let Some(ctx) = Ctx::on_database(db).filter(|_| self.awaits(key.bytes())) else { return };
         if self.space.shadow && ctx.peek(key).is_some_and(|state| is_foreign(db, key.bytes(), state)) {
             removed.skipped += u64::from(self.space.account.add_key(db, key.bytes()));
-        } else if ctx.unlink(key) {
+        } else if ledger::remove_key(ctx, key) {
             removed.deleted += 1;
-            ledger::went(db, key.bytes());
         } else {
             ctx.expire_if_due(key);
         }

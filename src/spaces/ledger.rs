@@ -70,8 +70,12 @@ pub(super) fn may_hold_keys(production: &Prefix, shadow: bool) -> bool {
 
 pub(super) fn open(space: &Space) {
     check_sizes();
+    open_within(space, may_hold_keys(&space.production, space.shadow));
+}
+
+pub(super) fn open_within(space: &Space, may_hold_keys: bool) {
     space.upkeep.checked.set(Some(LEDGER.get().doubts.get()));
-    if may_hold_keys(&space.production, space.shadow) {
+    if may_hold_keys {
         cover(space, Coverage::Partial);
     }
 }
@@ -82,6 +86,11 @@ pub(super) fn close(space: &Space) {
         let name = settings::layout().name_in(Stored(space.production.bytes())).unwrap_or_default();
         LEDGER.get().segments.borrow_mut().note(space.shadow, name);
     }
+    close_within(space);
+}
+
+/// Its keys stay those of the namespace around it.
+pub(super) fn close_within(space: &Space) {
     let mut index = space.account.index.borrow_mut();
     release(index.renumber(|_| None));
     index.cover(Coverage::Whole);
@@ -169,6 +178,15 @@ fn came(db: i32, key: &[u8]) {
     let is_sure = |space: &Space| space.upkeep.checked.get() == Some(LEDGER.get().doubts.get());
     let counted = route.spaces().filter(|space| !space.account.add_key(db, key) && is_sure(space)).count();
     add_to_size(db, (counted == 0).into());
+}
+
+/// Removes a key with no event; false if it was gone. Not while the server is paused.
+pub fn remove_key(ctx: Ctx, key: Arg) -> bool {
+    let existed = ctx.unlink(key);
+    if existed {
+        went(ctx.database(), key.bytes());
+    }
+    existed
 }
 
 /// Takes a key out of its namespaces, and returns them.

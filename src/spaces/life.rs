@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::ledger;
 use super::space::Space;
 use super::table::{TABLE, find, shadow_roots};
+use super::{ledger, runs};
 use crate::error::{Result, error};
 use crate::host::Event;
 use crate::settings;
@@ -69,6 +69,7 @@ pub fn enrol(tenant: &str, born: u64, standing: Standing) {
             Standing::Deleting => Some(error!("NOPERM tenant '{tenant}' has been deleted")),
         });
     }
+    runs::on_tenant_change(tenant);
 }
 
 /// Ends a registered tenant's namespaces. What still holds one, such as a blocked command, finds it closed.
@@ -80,6 +81,7 @@ pub fn retire(tenant: &str) {
             space.closed.replace(Some(error!("NOPERM tenant '{tenant}' has been deleted")));
         }
     }
+    runs::on_tenant_change(tenant);
 }
 
 pub(super) fn on_server_event(event: &Event) {

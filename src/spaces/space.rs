@@ -4,11 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::run::Run;
 use super::upkeep::Upkeep;
 use super::view::View;
 use crate::error::{Error, Result};
 use crate::host::{Global, Str};
-use crate::namespace::{Logical, Prefix, Role, shadow_login};
+use crate::namespace::{Globs, Logical, Prefix, Role, run_login, shadow_login};
 use crate::rewrite::TtlPolicy;
 use crate::settings;
 use crate::usage::cpu::Meter;
@@ -36,7 +37,9 @@ pub struct Space {
     pub account: Account,
     pub cpu: Rc<Meter>,
     pub view: View,
-    /// The namespace that holds all of its keys too: one of the roots of test data.
+    /// The named run that it belongs to.
+    pub run: Option<Rc<Run>>,
+    /// The namespace that holds all of its keys too: one of the roots of test data, or a run within those.
     pub(super) root: Option<Rc<Space>>,
     pub(super) upkeep: Upkeep,
     /// When its tenant was registered, if it is.
@@ -63,6 +66,7 @@ impl Space {
             view: View::default(),
             prefix,
             production,
+            run: None,
             root,
             upkeep: Upkeep::default(),
             born: Cell::new(None),
@@ -86,9 +90,16 @@ impl Space {
     #[inline(always)]
     pub fn for_each_account(&self, mut visit: impl FnMut(&Account)) {
         visit(&self.account);
-        if let Some(root) = &self.root {
-            visit(&root.account);
-        }
+        self.outer().for_each(|outer| visit(&outer.account));
+    }
+
+    #[inline(always)]
+    pub(super) fn outer(&self) -> impl Iterator<Item = &Rc<Self>> {
+        std::iter::successors(self.root.as_ref(), |outer| outer.root.as_ref())
+    }
+
+    pub fn run_name(&self) -> Option<&[u8]> {
+        self.run.as_ref().map(|run| run.name.as_bytes())
     }
 
     /// Whether it is one of the two roots of test data.
@@ -111,9 +122,7 @@ impl Space {
     #[inline(always)]
     pub fn spend_command(&self) -> Result<()> {
         self.cpu.check(self.limits().maxcpu).or_else(|error| self.account.reject(error))?;
-        if let Some(root) = &self.root {
-            root.account.spend_command()?;
-        }
+        self.outer().try_for_each(|outer| outer.account.spend_command())?;
         self.account.spend_command()
     }
 
@@ -155,7 +164,26 @@ impl Space {
     /// Whether production keys may show through here.
     #[inline(always)]
     pub fn reads_through(&self) -> bool {
-        self.shadow && !settings::get().shadow_readthrough.borrow().is_empty()
+        self.shadow && self.with_readthrough(|globs| !globs.is_empty())
+    }
+
+    pub fn reads_through_to(&self, key: Logical) -> bool {
+        self.shadow && self.with_readthrough(|globs| globs.matches(key.0))
+    }
+
+    #[inline(always)]
+    fn with_readthrough(&self, ask: impl FnOnce(&Globs) -> bool) -> bool {
+        match self.run.as_ref().and_then(|run| run.readthrough.as_ref()) {
+            Some(own) => ask(own),
+            None => ask(&settings::get().shadow_readthrough.borrow()),
+        }
+    }
+
+    /// The longest TTL of test data, in seconds; 0 in production.
+    #[inline(always)]
+    pub fn cap(&self) -> u64 {
+        let own = self.run.as_ref().and_then(|run| run.terms.ttl);
+        if self.shadow { own.unwrap_or_else(|| settings::get().shadow_ttl.get() as u64) } else { 0 }
     }
 
     /// Whether writes have to be judged.
@@ -167,20 +195,23 @@ impl Space {
     #[inline(always)]
     pub fn ttl_policy(&self) -> Option<TtlPolicy> {
         let limits = self.limits();
-        let cap = if self.shadow { settings::get().shadow_ttl.get() as u64 } else { 0 };
-        TtlPolicy::new(limits.default_ttl, limits.max_ttl, cap)
+        TtlPolicy::new(limits.default_ttl, limits.max_ttl, self.cap())
     }
 
     /// Whether this is where that user's own commands go.
     pub fn is_home_of(&self, user: &[u8]) -> bool {
         match Role::of(user) {
             Role::Plain => !self.shadow && self.tenant.as_deref() == Some(user),
-            Role::Shadow(tenant) => self.shadow && self.tenant.as_deref() == tenant,
+            Role::Shadow(tenant) => self.shadow && self.run.is_none() && self.tenant.as_deref() == tenant,
+            Role::Run(run) => self.run_name() == Some(run),
         }
     }
 
     /// The name of that user.
     pub fn user(&self) -> Vec<u8> {
+        if let Some(run) = &self.run {
+            return run_login(&run.name).into();
+        }
         match (&self.tenant, self.shadow) {
             (Some(tenant), true) => [shadow_login(Some("")).as_bytes(), tenant].concat(),
             (Some(tenant), false) => tenant.to_vec(),

@@ -18,6 +18,18 @@ pub(super) struct Table {
     pub tenants: [RefCell<ByName>; 2],
     /// The unnamed shadow, and all named runs together. Each key of test data is in one of them.
     pub shadow_roots: OnceCell<[Rc<Space>; 2]>,
+    pub runs: RefCell<Vec<Rc<RunSpaces>>>,
+}
+
+pub(super) struct RunSpaces {
+    pub own: Rc<Space>,
+    pub tenants: RefCell<ByName>,
+}
+
+impl RunSpaces {
+    pub fn all(&self) -> Vec<Rc<Space>> {
+        [&self.own].into_iter().chain(self.tenants.borrow().values()).cloned().collect()
+    }
 }
 
 pub(super) static TABLE: Global<Table> = Global::new();
@@ -37,8 +49,10 @@ pub fn shadow_roots() -> &'static [Rc<Space>] {
 /// Those of all namespaces that pass the test.
 pub fn select(mut test: impl FnMut(&Space) -> bool) -> Vec<Rc<Space>> {
     let [live, shadow] = TABLE.get().tenants.each_ref().map(RefCell::borrow);
+    let in_runs: Vec<_> = TABLE.get().runs.borrow().iter().flat_map(|run| run.all()).collect();
     shadow_roots()
         .iter()
+        .chain(&in_runs)
         .chain(live.values())
         .chain(shadow.values())
         .filter(|space| test(space))
@@ -58,7 +72,8 @@ pub(super) struct Route<'k> {
 impl Route<'_> {
     #[inline]
     pub fn spaces(&self) -> impl Iterator<Item = &Rc<Space>> {
-        self.root.into_iter().chain(&self.own)
+        let run = self.own.as_ref().and_then(|own| own.root.as_ref()).filter(|outer| outer.run.is_some());
+        self.root.into_iter().chain(run).chain(&self.own)
     }
 }
 
@@ -70,7 +85,7 @@ pub(super) fn route(key: Stored<'_>) -> Route<'_> {
         && let Some(logical) = unnamed.prefix.strip(key)
     {
         if runs.prefix.strip(key).is_some() {
-            return Route { root: Some(runs), own: None, unclaimed: None };
+            return Route { root: Some(runs), own: in_a_run(key), unclaimed: None };
         }
         (root, inner) = (Some(unnamed), Stored(logical.0));
     }
@@ -85,11 +100,24 @@ pub(super) fn route(key: Stored<'_>) -> Route<'_> {
     Route { root, unclaimed: name.filter(|_| own.is_none()), own }
 }
 
+#[inline(never)]
+fn in_a_run(key: Stored) -> Option<Rc<Space>> {
+    let runs = TABLE.get().runs.borrow();
+    let (run, logical) = runs.iter().find_map(|run| Some((run, run.own.prefix.strip(key)?)))?;
+    let (layout, inner) = (settings::layout(), Stored(logical.0));
+    let tenant = match layout.name_in(inner) {
+        Some(name) if name.contains(&b'%') => {
+            layout.owner_of(inner).and_then(|name| run.tenants.borrow().get(&*name).cloned())
+        }
+        name => name.and_then(|name| run.tenants.borrow().get(name).cloned()),
+    };
+    Some(tenant.filter(|space| space.prefix.strip(key).is_some()).unwrap_or_else(|| run.own.clone()))
+}
+
 /// The namespaces that hold this key, the outermost first.
 #[inline]
 pub fn owners(key: Stored) -> impl Iterator<Item = Rc<Space>> + use<> {
-    let route = route(key);
-    route.root.cloned().into_iter().chain(route.own)
+    route(key).spaces().cloned().collect::<smallvec::SmallVec<[_; 3]>>().into_iter()
 }
 
 pub(super) fn holds(space: &Space, key: Stored) -> bool {

@@ -202,7 +202,11 @@ fn prefixes(id: &[u8]) -> Result<Vec<Prefix>> {
     Ok(match Role::of(id) {
         Role::Shadow(None) => vec![layout.shadow().clone()],
         Role::Shadow(Some(tenant)) => vec![layout.shadow().around(&layout.tenant(tenant)?)],
-        Role::Plain => vec![layout.tenant(id)?, layout.shadow().around(&layout.tenant(id)?)],
+        Role::Run(run) => vec![crate::spaces::in_run(run, None)?.prefix.clone()],
+        Role::Plain => {
+            let own = layout.tenant(id)?;
+            vec![own.clone(), layout.shadow().around(&own), layout.runs().around(&own)]
+        }
     })
 }
 

@@ -60,6 +60,7 @@ pub fn admit(client: Option<u64>, credential: &Credential, secret: Hash) -> Resu
     let space = match Role::of(id) {
         Role::Plain => spaces::find(id, false),
         Role::Shadow(tenant) => tenant.and_then(|tenant| spaces::find(tenant, true)),
+        Role::Run(run) => spaces::in_run(run, None).ok(),
     };
     let counted_as =
         client.and_then(|client| registry::credential(connections.login_of.borrow().get(&client)?));

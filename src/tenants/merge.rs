@@ -8,7 +8,7 @@ use super::file::Contents;
 use super::record::{FOREIGN_KEYS, Life, Record};
 use super::{acl, configuration, connections, library, registry, store};
 use crate::error::{Result, error};
-use crate::namespace::LayoutSettings;
+use crate::namespace::{LayoutSettings, Role};
 use crate::settings;
 use crate::spaces::{self, Standing};
 
@@ -48,6 +48,11 @@ fn install(old: Option<&Rc<Record>>, new: &Rc<Record>) {
     connections::schedule_grace(new);
     if new.is_tenant() {
         update_spaces(new);
+    } else if let Role::Run(name) = Role::of(new.id.as_bytes()) {
+        match (&new.run, String::from_utf8_lossy(name)) {
+            (Some(terms), name) => spaces::enrol_run(&name, new.born, terms, new.paused.value),
+            (None, name) => spaces::retire_run(&name),
+        }
     }
 }
 

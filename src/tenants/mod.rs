@@ -47,10 +47,10 @@ pub use connections::{client_count, confirm_login};
 #[cfg(fuzzing)]
 pub use file::parse as parse_registry;
 pub use login::{Verdict, on_auth};
-pub use record::{Life, PAUSE_SWITCH, Record, check_id};
+pub use record::{Life, PAUSE_SWITCH, Record, check_id, is_token};
 #[allow(unused_imports)]
 pub use registry::digest as registry_digest;
-pub use registry::{check_layout, find, generation, identify, is_someones, live, shadow_is_paused, tenants};
+pub use registry::{check_layout, find, generation, identify, live, shadow_is_paused, tenants};
 pub use replication::{is_sync, on_sync};
 pub use secret::Secret;
 #[allow(unused_imports)]

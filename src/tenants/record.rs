@@ -12,6 +12,8 @@ use super::secret::Hash;
 use super::tenant_settings::Settings;
 use crate::error::{Result, error, quoted};
 use crate::namespace::Role;
+use crate::settings::LONGEST_TTL;
+use crate::spaces::RunTerms;
 
 /// Starts the ids of records that are no logins. No tenant can have such an id.
 const INTERNAL: &str = "ns:";
@@ -128,6 +130,11 @@ pub struct Record {
     pub grants: BTreeMap<String, Versioned<Option<Grant>>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub configured: Versioned<Configured>,
+    /// For the login of a named run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run: Option<RunTerms>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paused: Versioned<bool>,
 }
 
 impl Record {
@@ -216,6 +223,8 @@ impl Record {
             suspended: (&self.suspended).max(&other.suspended).clone(),
             settings: (&self.settings).max(&other.settings).clone(),
             configured: (&self.configured).max(&other.configured).clone(),
+            run: (&self.run).max(&other.run).clone(),
+            paused: (&self.paused).max(&other.paused).clone(),
             grants,
             ..self.clone()
         };
@@ -259,6 +268,14 @@ impl Record {
         let id_is_sound = match Role::of(self.id.as_bytes()) {
             Role::Shadow(None) => true,
             Role::Shadow(Some(tenant)) => is_token(tenant),
+            Role::Run(name) => {
+                let is_sound = |terms: &RunTerms| {
+                    terms.ttl.is_none_or(|ttl| (1..=LONGEST_TTL).contains(&ttl))
+                        && terms.maxmemory.is_none_or(|bytes| bytes <= 1 << 56)
+                        && terms.tenant.as_ref().is_none_or(|(id, _)| check_id(id.as_bytes()).is_ok())
+                };
+                is_token(name) && self.run.as_ref().map_or(self.life != Life::Live, is_sound)
+            }
             Role::Plain => match self.id.strip_prefix(INTERNAL) {
                 Some(rest) => rest.split(':').all(|part| is_token(part.as_bytes())),
                 None => check_id(self.id.as_bytes()).is_ok(),

@@ -87,7 +87,7 @@ impl Limits {
     /// Reads the value of one setting; false if `option` names none.
     pub fn read(&mut self, option: &str, args: &mut Reader) -> Result<bool> {
         match option {
-            "MAXMEMORY" => self.maxmemory = size(args.text(option)?)?,
+            "MAXMEMORY" => self.maxmemory = read_size(args.text(option)?)?,
             "MAXKEYS" => self.maxkeys = args.number(option, LARGEST)?,
             "MAXRATE" => self.maxrate = args.number(option, LARGEST)?,
             "MAXCLIENTS" => self.maxclients = args.number(option, LARGEST)?,
@@ -150,7 +150,7 @@ fn percent(text: &str) -> Result<u64> {
 }
 
 /// As in `redis.conf`: `1k` is 1000 bytes and `1kb` is 1024.
-fn size(text: &str) -> Result<u64> {
+pub fn read_size(text: &str) -> Result<u64> {
     let text = text.trim();
     let units = if text.ends_with(['b', 'B']) {
         parse_size::Config::new().with_binary()
@@ -166,7 +166,7 @@ fn size(text: &str) -> Result<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Policy, size};
+    use super::{Policy, read_size as size};
 
     #[test]
     fn a_policy_is_typed_shown_and_stored_under_one_name() {

@@ -15,7 +15,7 @@ mod tally;
 mod touch;
 
 pub use account::{Account, Measured, read_server_policy, server_policy};
-pub use limits::{Limits, Policy};
+pub use limits::{Limits, Policy, read_size};
 pub use measure::measure;
 pub use need::{Need, Shortage, When};
 pub use tally::Tally;

@@ -57,3 +57,8 @@ class Way:
         wrappers: list[Word] = ["NS.SHADOW"] if self.name == "shadow" else []
         client.hook = lambda command: [*wrappers, "NS.AS", tenant, *command]
         return client
+
+
+def run_login(server: Server, name: str, *options: str | int) -> Client:
+    login = server.root.map("NS.LOADTEST", "START", name, *options)
+    return log_in(server, login["username"], login["password"])

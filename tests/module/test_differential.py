@@ -7,25 +7,10 @@ import pytest
 
 from harness import HAS, Error
 from harness.commands import ALL_KEYS, keyed_commands, name_of, prepare, random_commands, snapshot
+from harness.compare import comparable
 
 # Timeouts are as short as the server's cron allows.
 FAST_CRON = "hz 500"
-
-
-def shape(reply):
-    if isinstance(reply, list):
-        return sorted(map(repr, map(shape, reply)))
-    if isinstance(reply, dict):
-        return sorted(reply)
-    return reply if isinstance(reply, Error) else type(reply).__name__
-
-
-def comparable(reply, comparison, shadow):
-    if comparison == "ttl":
-        return None if shadow else min(reply, 1) if isinstance(reply, int) else reply
-    if comparison == "sorted" and isinstance(reply, list):
-        return sorted(reply)
-    return shape(reply) if comparison == "shape" else reply
 
 
 def is_beyond_the_interface(command, way):

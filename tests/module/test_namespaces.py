@@ -149,7 +149,7 @@ def test_every_keyed_command_has_a_twin_that_describes_itself(root):
         assert root("COMMAND", "DOCS", f"ns.{name}")[f"ns.{name}"]["summary"]
     assert [a["name"] for a in root("COMMAND DOCS ns.as")["ns.as"]["arguments"]][:2] == ["tenant", "command"]
     assert any(line.startswith("NS.TENANT CREATE tenant") for line in root("NS.HELP"))
-    assert root("NS.LOADTEST HELP")[0] == "NS.LOADTEST LOGIN [tenant]"
+    assert "NS.LOADTEST LOGIN [tenant]" in root("NS.LOADTEST HELP")
 
 
 @pytest.mark.needs("callers")

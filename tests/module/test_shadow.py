@@ -227,6 +227,8 @@ def test_read_through_shows_production_until_a_write_copies_it(server, s, root):
     assert s("DECRBY stock:1 1") == 99 and s("EVAL", "return redis.call('DECR', 'stock:1')", 0) == 98
     assert root("GET stock:1") == "100" and root("TTL shadow:stock:1") > 0
     s("DEL stock:1")
+    assert s("GET stock:1") is None
+    root("NS.LOADTEST PURGE")
     assert s("GET stock:1") == "100"
 
 

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, State, Value};
 use crate::keyspace::Databases;
 use crate::rewrite::{Answer, is_word};
-use crate::shadow;
+use crate::shadow::{self, readthrough};
 use crate::spaces::{self, Space, flush, listing};
 use crate::tasks::{Work, reply_when_done};
 use crate::usage::Need;
@@ -42,10 +42,13 @@ pub fn flush(ctx: Ctx, scope: Databases, space: Rc<Space>, args: &[Arg]) -> Resu
         _ => return Err(Error::SYNTAX),
     }
     if space.shadow {
-        shadow::admit(Need::default(), 0)?;
+        shadow::admit(&space, Need::default(), 0)?;
     }
     let flushing = flush::start(&space, scope, "flush")?;
-    reply_at_its_cost(ctx, space.cpu.clone(), async { flushing.done().await.map(|_| Value::ok()) })
+    reply_at_its_cost(ctx, space.cpu.clone(), async move {
+        readthrough::mark_flushed(&space, scope).await?;
+        flushing.done().await.map(|_| Value::ok())
+    })
 }
 
 /// `payer` is the asker's meter: an operator's question must not use up a tenant's `MAXCPU`.

@@ -1,17 +1,15 @@
-//! One try at a relayed data command: decide, run and settle.
+//! A relayed data command: decide, run and settle.
 
 use crate::compat::{redis70, valkey};
 use crate::dispatch::argv;
 use crate::dispatch::call::Call;
 use crate::dispatch::room;
 use crate::dispatch::world::{self, Setting};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error, quoted};
 use crate::host::{self, Arg, CallFlags, Ctx, KeyAccess, Parked, Reply, State, Str};
-use crate::policy::{self, Edit, Moment, Run, Verdict, Write};
-use crate::rewrite::{Flags, KeyRule, KeyUse, Keys, Kind, find_keys, unsorted_option};
-use crate::shadow::readthrough;
-use crate::spaces::flush;
-use crate::usage::{self, Need, Touch, When};
+use crate::policy::overlay::{LARGE_BYTES, LARGE_ELEMENTS};
+use crate::policy::{self, Edit, Run, Verdict, Write};
+use crate::rewrite::{Flags, KeyRule, KeyUse, Keys, unsorted_option};
 
 pub const MIGRATING: Error = Error::fixed("TRYAGAIN the slot of these keys is being migrated");
 
@@ -20,79 +18,37 @@ pub enum Outcome<'c> {
     Integer(i64),
     /// The client waits, and will get its reply.
     Parked,
+    /// It has not run: these have to be copied first.
+    AwaitsCopies(Vec<Large>),
 }
 
-/// Does not wait for keys: a command that would, replies nil.
-#[inline]
-pub fn attempt<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg]) -> Result<Outcome<'c>> {
-    let keys = if call.spec.rule.kind == Kind::Data { find_keys(call.spec, args) } else { Keys::default() };
-    if flush::is_pending() {
-        keys.keys().for_each(|(index, _)| flush::touch(args[index]));
-        if keys.any(KeyUse::PATTERN) {
-            flush::finish(&call.space);
-        }
-    }
-    if call.space.reads_through() {
-        return read_through(ctx, call, args, &keys);
-    }
-    // The server's own check cannot be used on `SORT`, which it refuses without `~*`.
-    let authorized = keys.any(KeyUse::PATTERN);
-    if authorized {
-        authorize(ctx, call, args, &keys, [])?;
-    }
-    run(ctx, call, args, &keys, Setting::new(Moment::Relayed, Some(ctx.database())), authorized)
+/// A production key that is too large to copy within a command.
+pub struct Large {
+    pub db: i32,
+    pub key: Str,
+    pub production: Str,
+    pub bytes: u64,
 }
 
-fn read_through<'c>(ctx: Ctx<'c>, call: &Call, args: &[Arg], keys: &Keys) -> Result<Outcome<'c>> {
-    let can_copy = !ctx.state().contains(State::READ_ONLY);
-    let shown: Vec<_> = keys
-        .keys()
-        .filter_map(|(index, usage)| {
-            Some((
-                index,
-                usage.is_written() && can_copy,
-                readthrough::showing_through(ctx, &call.space, args[index])?,
-            ))
-        })
-        .collect();
-    authorize(ctx, call, args, keys, shown.iter().map(|key| key.2.arg()))?;
-    let mut command = args.to_vec();
-    for (index, written, production) in &shown {
-        if !written {
-            command[*index] = production.arg();
-        } else if ctx.peek(args[*index]).is_none() {
-            let bytes = usage::measure(ctx, production.arg()).unwrap_or(0);
-            room::admit(
-                &call.space,
-                Need { grows: true, bytes, new_keys: 1, ..Need::default() },
-                bytes,
-                When::Within,
-            )?;
-            readthrough::copy(ctx, production.arg(), args[*index])?;
-            let deadline = ctx.peek(args[*index]).and_then(|state| state.deadline);
-            call.space
-                .ttl_policy()
-                .and_then(|policy| policy.correction(deadline, host::now_ms()))
-                .inspect(|&at| ctx.expire_at(args[*index], at));
-            call.space.touch(ctx.database(), (args[*index], args[*index].bytes()), Touch::UNKNOWN, || None);
-        }
+impl Large {
+    pub fn refusal(&self) -> Error {
+        error!(
+            "ERR {} is too large to copy here (over {LARGE_ELEMENTS} elements or {} MB); first write to it outside scripts and transactions",
+            quoted(self.production.bytes()),
+            LARGE_BYTES >> 20
+        )
     }
-    let setting = Setting {
-        shows_production: !shown.is_empty(),
-        ..Setting::new(Moment::Relayed, Some(ctx.database()))
-    };
-    run(ctx, call, &command, keys, setting, true)
 }
 
 /// Checks the command against the caller's ACL, with the keys that `SORT` may build and these of production.
 pub fn authorize<'k>(
-    ctx: Ctx,
+    db: i32,
     call: &Call,
     args: &[Arg],
     keys: &Keys,
     production: impl IntoIterator<Item = Arg<'k>>,
 ) -> Result<()> {
-    call.check_acl(ctx.database(), args)?;
+    call.check_acl(db, args)?;
     let patterns = keys.all().filter(|(_, usage)| usage.contains(KeyUse::PATTERN)).map(|(index, _)| {
         let pattern = args[index].bytes();
         let star = memchr::memchr(b'*', pattern).unwrap_or(pattern.len());
@@ -102,8 +58,7 @@ pub fn authorize<'k>(
     // Reading production is what a shadow login is given read-through for. Anyone else needs the right to.
     let production = production.into_iter().filter(|_| !call.credential.is_shadow()).map(Arg::hold);
     let also_read: Vec<Str> = patterns.chain(production).collect();
-    if also_read.is_empty()
-        || call.credential.may_access(ctx.database(), also_read.iter().map(Str::arg), KeyAccess::Read)
+    if also_read.is_empty() || call.credential.may_access(db, also_read.iter().map(Str::arg), KeyAccess::Read)
     {
         Ok(())
     } else {
@@ -111,7 +66,7 @@ pub fn authorize<'k>(
     }
 }
 
-/// Unless it is `authorized`, the server checks the call against the caller's ACL.
+/// `flags` say in which protocol it replies, and whether the server has yet to check it against the caller's ACL.
 #[inline]
 pub fn run<'c>(
     ctx: Ctx<'c>,
@@ -119,18 +74,22 @@ pub fn run<'c>(
     args: &[Arg],
     keys: &Keys,
     setting: Setting,
-    authorized: bool,
+    mut flags: CallFlags,
 ) -> Result<Outcome<'c>> {
-    let authorized = authorized || call.in_script() || call.credential.is_vouched_for();
+    if call.in_script() || call.credential.is_vouched_for() {
+        flags.remove(CallFlags::AS_USER);
+    }
     let (write, edit) = match world::decide(call, args, keys, setting)? {
         Verdict::Run(Run { write, edit, .. }) => (Some(write), edit),
         Verdict::Pass | Verdict::Relay(_) => (None, Edit::None),
-        Verdict::Reply(number) if authorized => return Ok(Outcome::Integer(number)),
+        Verdict::Reply(number) if !flags.contains(CallFlags::AS_USER) => return Ok(Outcome::Integer(number)),
         Verdict::Reply(number) => {
             return call.check_acl(ctx.database(), args).map(|()| Outcome::Integer(number));
         }
     };
     write.as_ref().map(|write| room::admit_write(call, args, write, true)).transpose()?;
+    // The looks at keys have moved the background context, on which a command runs after a large copy.
+    setting.db.map(|db| ctx.select(db));
     let edited = (edit != Edit::None || (call.in_script() && matches!(call.spec.rule.keys, KeyRule::Sort)))
         .then(|| {
             let mut edited = argv::owned(args);
@@ -138,7 +97,8 @@ pub fn run<'c>(
             sort_as_a_script_does(ctx, call, &mut edited);
             edited
         });
-    let reply = invoke(ctx, call, edited.as_deref().map_or(args, Str::as_args), authorized)?;
+    let reply =
+        invoke(ctx, call, edited.as_deref().map_or(args, Str::as_args), flags | CallFlags::REPLICATE)?;
     if let Some(write) = write.as_ref().filter(|_| !reply.denied()) {
         settle(call, args, write);
     }
@@ -157,10 +117,8 @@ fn sort_as_a_script_does(ctx: Ctx, call: &Call, args: &mut Vec<Str>) {
 }
 
 #[inline]
-fn invoke<'c>(ctx: Ctx<'c>, call: &Call, command: &[Arg], authorized: bool) -> Result<Reply<'c>> {
+fn invoke<'c>(ctx: Ctx<'c>, call: &Call, command: &[Arg], flags: CallFlags) -> Result<Reply<'c>> {
     let spec = call.spec;
-    let mut flags = CallFlags::REPLICATE | CallFlags::CLIENT_PROTOCOL;
-    flags.set(CallFlags::AS_USER, !authorized);
     // Another module may block its client whatever it is told, and the server aborts if that was not allowed.
     let reply = match spec.flags.contains(Flags::MODULE) {
         true if !host::knows_callers() => redis70::call_other_module(ctx, spec, flags, command),
@@ -179,12 +137,13 @@ fn invoke<'c>(ctx: Ctx<'c>, call: &Call, command: &[Arg], authorized: bool) -> R
 fn settle(call: &Call, args: &[Arg], write: &Write) {
     room::book(call, args, write);
     let Some(policy) = call.space.ttl_policy() else { return };
-    for target in &write.targets {
-        let key = args[target.index];
-        let state = room::look(target.db, key);
-        let deadline = state
-            .and_then(|state| policy::after_relay(call.spec, target, state.deadline, policy, host::now_ms()));
-        Ctx::on_database(target.db).zip(deadline).inspect(|&(ctx, deadline)| ctx.expire_at(key, deadline));
+    // All are looked at first: a key may be named twice.
+    let corrections = write.targets.iter().filter_map(|target| {
+        let deadline = room::look(target.db, args[target.index])?.deadline;
+        Some((target, policy::after_relay(call.spec, target, deadline, policy, host::now_ms())?))
+    });
+    for (target, deadline) in corrections.collect::<smallvec::SmallVec<[_; 2]>>() {
+        Ctx::on_database(target.db).inspect(|ctx| ctx.expire_at(args[target.index], deadline));
     }
 }
 

@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::data::{self, Outcome};
-use super::{names, script, wait};
+use super::attempt::attempt;
+use super::data::Outcome;
+use super::{large, names, script, wait};
 use crate::compat::{redis70, valkey};
 use crate::dispatch::call::{Batch, Call, Errand, Origin, Ticket};
 use crate::dispatch::counters::counters;
@@ -128,8 +129,9 @@ fn perform(ctx: Ctx, mut call: Call, args: &[Arg]) -> Result<()> {
         Kind::Answer(answer) => answers::answer(ctx, answer, call, args),
         Kind::Script => script::run(ctx, &call, args),
         _ => {
-            match data::attempt(ctx, &call, args)? {
+            match attempt(ctx, &call, args)? {
                 Outcome::Called(reply) if reply.is_null() && wait::begin(ctx, &call, args) => {}
+                Outcome::AwaitsCopies(keys) => large::after_copies(ctx, &call, args, keys)?,
                 outcome => names::reply(ctx, &call, &outcome),
             }
             Ok(())

@@ -12,6 +12,7 @@ pub fn reply(ctx: Ctx, call: &Call, outcome: &Outcome) {
         Outcome::Called(reply) => (&call.space, reply),
         Outcome::Integer(number) => return ctx.reply(&Value::Integer(*number)),
         Outcome::Parked => return,
+        Outcome::AwaitsCopies(large) => return ctx.reply_error(large[0].refusal().line().as_bytes()),
     };
     match (call.spec.rule.reply, reply.error()) {
         (Shape::Streams | Shape::InErrors, Some(line)) => ctx.reply_error(&without_prefix(line, space)),

@@ -1,7 +1,8 @@
 //! Blocking commands. The client waits on the stored keys, in the server's own queue, and each
 //! time one of them is ready the command is tried again without blocking.
 
-use super::data::{self, Outcome};
+use super::attempt::attempt;
+use super::data::Outcome;
 use super::names;
 use crate::dispatch::argv;
 use crate::dispatch::call::Call;
@@ -66,12 +67,7 @@ impl Waiter for Waiting {
         if !self.ends_with_key && ctx.peek(key).is_none_or(|state| state.kind != self.wanted) {
             return false;
         }
-        match self
-            .call
-            .space
-            .check_open()
-            .and_then(|()| data::attempt(ctx, &self.call, Str::as_args(&self.args)))
-        {
+        match self.call.space.check_open().and_then(|()| attempt(ctx, &self.call, Str::as_args(&self.args))) {
             Ok(Outcome::Called(reply)) if reply.is_null() => return false,
             Ok(outcome) => names::reply(ctx, &self.call, &outcome),
             Err(error) => ctx.reply_error(error.line().as_bytes()),

@@ -46,7 +46,7 @@ fn serve(
     Request { spec, start, route }: Request<'static>,
 ) -> Result<()> {
     super::deadline::check(scope)?;
-    if route.tenant_at.is_some() || route.run_at.is_some() {
+    if route.names_another() {
         return Err(Error::fixed("NOPERM a script cannot leave its namespace with NS.AS or NS.SHADOW RUN"));
     }
     if route.shadow && !call.space.shadow {

@@ -1,0 +1,95 @@
+//! Read-through of a large key: it is copied in slices, under another name until it is whole.
+
+use super::data::{Large, Outcome};
+use super::names;
+use super::overlay::{attempt, deadline_for};
+use crate::dispatch::call::Call;
+use crate::dispatch::{argv, room};
+use crate::error::{Result, error, quoted};
+use crate::host::{self, Arg, CallFlags, Ctx, Global, KeyType, State, Str};
+use crate::namespace::{Aside, Stored};
+use crate::rewrite::find_keys;
+use crate::shadow::readthrough;
+use crate::tasks::{self, Turn};
+use crate::usage::{Need, Touch, cpu};
+use crate::{keyspace, settings, spaces};
+
+/// One large copy at a time: many clients tend to want the same key, and each copy is let in by itself.
+static COPYING: Global<Turn> = Global::new();
+
+/// Copies large keys in slices while the client waits, and then runs its command.
+pub fn after_copies(ctx: Ctx, call: &Call, args: &[Arg], mut large: Vec<Large>) -> Result<()> {
+    let state = ctx.state();
+    if state.intersects(State::CANNOT_WAIT) {
+        return Err(large[0].refusal());
+    }
+    let (client, own, args) = (ctx.park(), ctx.database(), argv::owned(args));
+    let (call, keys) = (call.clone(), find_keys(call.spec, &args));
+    let protocol = if state.contains(State::RESP3) { CallFlags::RESP3 } else { CallFlags::empty() };
+    tasks::spawn(cpu::metered(call.space.cpu.clone(), async move {
+        let outcome = async {
+            let (_turn, mut copied) = (COPYING.get().take().await, Vec::new());
+            loop {
+                for key in large.drain(..).filter(|_| !client.is_gone()) {
+                    copied.extend(copy(&call, &key).await?.then_some(key));
+                }
+                tasks::until_writable().await?;
+                call.space.check_open()?;
+                match attempt(
+                    Ctx::on_database(own).expect("the client had selected it"),
+                    &call,
+                    Str::as_args(&args),
+                    &keys,
+                    protocol,
+                    &copied,
+                )? {
+                    Outcome::AwaitsCopies(more) if !client.is_gone() => large = more,
+                    outcome => return Ok(outcome),
+                }
+            }
+        };
+        let outcome: Result<Outcome> = outcome.await;
+        client.answer(move |ctx| match &outcome {
+            Ok(outcome) => names::reply(ctx, &call, outcome),
+            Err(error) => ctx.reply_error(error.line().as_bytes()),
+        });
+    }));
+    Ok(())
+}
+
+/// False if the test has got a key of that name meanwhile, or has deleted it.
+async fn copy(call: &Call, large: &Large) -> Result<bool> {
+    let ctx = || Ctx::on_database(large.db).expect("it was looked at");
+    let behind = || {
+        ctx()
+            .peek(large.key.arg())
+            .is_none()
+            .then(|| readthrough::behind(ctx(), &call.space, large.key.arg()))?
+    };
+    let Some((_, state)) = behind() else { return Ok(false) };
+    if state.kind == KeyType::Other {
+        return Err(error!(
+            "ERR {} is too large to copy, and of a type that cannot be copied in parts; seed it",
+            quoted(large.production.bytes())
+        ));
+    }
+    room::admit_copy(call, Need { grows: true, bytes: large.bytes, ..Need::default() })?;
+    let draft = Str::new(&settings::layout().aside(Aside::Draft, Stored(large.key.bytes())));
+    let cap = host::now_ms() + call.space.cap() as i64 * 1000;
+    tasks::until_writable().await?;
+    ctx().write(c"UNLINK", &[draft.bytes()])?;
+    spaces::book_aside(large.db, draft.arg());
+    let copied = keyspace::copy_in_slices(large.db, large.production.bytes(), draft.bytes(), Some(cap)).await;
+    tasks::until_writable().await?;
+    let is_whole = copied.is_ok() && host::now_ms() < cap;
+    let Some((_, state)) = behind().filter(|_| is_whole) else {
+        ctx().write(c"UNLINK", &[draft.bytes()])?;
+        let outlasted =
+            || error!("ERR copying {} took longer than the shadow's TTL", quoted(large.production.bytes()));
+        return copied.and_then(|()| if is_whole { Ok(false) } else { Err(outlasted()) });
+    };
+    ctx().write(c"RENAME", &[draft.bytes(), large.key.bytes()])?;
+    ctx().expire_at(large.key.arg(), deadline_for(call, state));
+    call.space.touch(large.db, (large.key.arg(), large.key.bytes()), Touch::UNKNOWN, || None);
+    Ok(true)
+}
