@@ -51,9 +51,13 @@ def start(stack: contextlib.ExitStack, module: bool) -> Server:
     return stack.enter_context(Server("client-output-buffer-limit pubsub 0 0 0", module=module))
 
 
-def measure(contenders: list[Contender], listeners: list[Client], rounds: int) -> dict[str, Result]:
+def measure(
+    contenders: list[Contender], listeners: list[Client], rounds: int, pipeline: int = 32
+) -> dict[str, Result]:
     unit: list[Command] = [["PUBLISH", "news", MESSAGE]]
-    runs = {c.name: functools.partial(run, c, [unit], keys=1, seconds=0.1) for c in contenders}
+    runs = {
+        c.name: functools.partial(run, c, [unit], keys=1, seconds=0.1, pipeline=pipeline) for c in contenders
+    }
     with draining(listeners):
         return interleaved(runs, rounds)
 
@@ -69,7 +73,7 @@ def on_stock(server: Server) -> Contender:
     return on(server, "stock", each(lambda command: [command[0], "acme:news", command[2]]), "app", "password")
 
 
-def fan_out(subscribers: int, rounds: int) -> list[str]:
+def fan_out(subscribers: int, rounds: int) -> list[list[str]]:
     with contextlib.ExitStack() as stack:
         stock, ours = start(stack, module=False), start(stack, module=True)
         secret = ours.create_tenant("acme")
@@ -83,9 +87,13 @@ def fan_out(subscribers: int, rounds: int) -> list[str]:
             listeners.append(listener(stock, ["SUBSCRIBE", "acme:news"]))
             listeners.append(listener(ours, ["SUBSCRIBE", "news"], "acme", secret))
             listeners.append(listener(ours, ["NS.SHADOW", "SUBSCRIBE", "news"]))
-        results = measure(contenders, listeners, rounds)
-    cost = results["stock"].cpu_us
-    return [f"{subscribers:,}", f"{cost:.2f}", *(f"{cost / results[name].cpu_us:.2f}" for name in WAYS)]
+        rows = []
+        for pipeline in 1, 32:
+            results = measure(contenders, listeners, rounds, pipeline)
+            cost = results["stock"].cpu_us
+            shares = (f"{cost / results[name].cpu_us:.2f}" for name in WAYS)
+            rows.append([f"{subscribers:,}", str(pipeline), f"{cost:.2f}", *shares])
+        return rows
 
 
 def many_patterns(tenants: int, rounds: int) -> list[str]:
@@ -110,8 +118,13 @@ def run_all(full: bool) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     rounds = 15 if full else 5
     print_table(
-        ["PUBLISH: subscribers", "stock, µs of CPU", *(f"{name}, share of stock" for name in WAYS)],
-        [fan_out(subscribers, rounds) for subscribers in (1, 10, 1000)],
+        [
+            "PUBLISH: subscribers",
+            "pipeline",
+            "stock, µs of CPU",
+            *(f"{name}, share of stock" for name in WAYS),
+        ],
+        [row for subscribers in (1, 10, 1000) for row in fan_out(subscribers, rounds)],
     )
     print_table(
         ["PUBLISH: tenants with ten patterns each", "stock, µs of CPU", "plain, µs of CPU", "times as fast"],

@@ -1,7 +1,10 @@
 //! What a user's ACL allows on a namespace's channels. It is asked about the native command on stored names.
 
 use std::cell::Cell;
+use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
+
+use foldhash::quality::FixedState;
 
 use crate::error::{Error, Result, error, quoted};
 use crate::host::{Arg, Ctx, Global, KeyAccess, Str, User};
@@ -33,6 +36,11 @@ pub fn tick() {
         last.set(Some(Instant::now()));
         doubt_permissions();
     }
+}
+
+/// A digest of a user's ACL, which saves asking about each subscription while it stays the same.
+pub fn fingerprint(user: Arg) -> Option<u64> {
+    User::with(user, |acl| FixedState::default().hash_one(acl.rules()))
 }
 
 /// `BCAST` tells the names of keys that the client has never read.

@@ -49,12 +49,14 @@ pub struct Subscriber {
     /// Where it first subscribed: an ACL may allow a command in some databases alone.
     db: i32,
     checked_at: Cell<u64>,
+    checked_acl: Cell<Option<u64>>,
     is_cut_off: Cell<bool>,
 }
 
 impl Subscriber {
     pub fn new(connection: Rc<Connection>, space: Rc<Space>, user: Str, db: i32) -> Self {
         Self {
+            checked_acl: Cell::new(permission::fingerprint(user.arg())),
             connection,
             space,
             names: RefCell::default(),
@@ -128,7 +130,9 @@ impl Subscriber {
                 )
                 .is_ok()
         };
-        if user.is_none_or(|user| user.bytes() != self.user.bytes()) || !Family::ALL.into_iter().all(allows) {
+        let acl = permission::fingerprint(self.user.arg());
+        let is_allowed = self.checked_acl.replace(acl) == acl || Family::ALL.into_iter().all(allows);
+        if !is_allowed || user.is_none_or(|user| user.bytes() != self.user.bytes()) {
             self.cut_off();
         }
     }

@@ -111,7 +111,7 @@ pub fn subscribe(ctx: Ctx, space: &Rc<Space>, user: Arg, family: Family, names: 
         }
     }
     let subscriber = match find(client) {
-        Some(known) if known.space.id == space.id => known,
+        Some(known) if known.space.id == space.id && known.may_hear() => known,
         None if host::client_info(client).is_some_and(|info| !info.subscribed) => {
             Rc::new(Subscriber::new(connection(client)?, space.clone(), user.hold(), ctx.database()))
         }

@@ -347,3 +347,28 @@ def test_a_server_whose_filter_knows_no_callers_subscribes_by_stored_names(conne
     assert a.error("SUBSCRIBE c").startswith("NOPERM")
     assert (connect("b")("PUBLISH c w"), a("PUBLISH c x"), a("PUBLISH a:c y")) == (0, 1, 1)
     assert heard(subscriber) == [["message", "a:c", "x"], ["message", "a:c", "y"]]
+
+
+@modern
+def test_unloading_closes_those_that_wait_for_the_module(server, root):
+    server.user("app")
+    subscriber, cache = subscribed(server.connect(), "NS.AS app SUBSCRIBE c"), server.connect()
+    cache("NS.AS app CLIENT TRACKING ON")
+    queued = server.connect()
+    queued("MULTI"), queued("PUBLISH app:c m")
+    assert "transaction" in root.error("MODULE UNLOAD ns") + server.log
+    queued("DISCARD"), root("MODULE UNLOAD ns")
+    assert (subscriber.file.read(), cache.file.read()) == (b"", b"")
+
+
+@modern
+def test_a_further_credential_subscribes_until_it_is_revoked(server, connect, root):
+    secret = root.map("NS.TENANT GRANT a reader READONLY")["app_secret"]
+    subscriber, reader = subscribed(server.connect("a", secret), "PSUBSCRIBE *"), server.connect("a", secret)
+    assert reader.error("CONFIG SET notify-keyspace-events KEA").startswith("NOPERM")
+    assert reader("CLIENT TRACKING ON BCAST REDIRECT {}".format(connect("a")("CLIENT ID"))) == "OK"
+    assert connect("a")("PUBLISH c before") == 1
+    assert subscriber.read()[-1] == "before"
+    root("NS.TENANT REVOKE a reader")
+    connect("a")("PUBLISH c after")
+    assert subscriber.file.read() == b""

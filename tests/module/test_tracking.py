@@ -200,3 +200,24 @@ def test_invalidations_arrive_with_io_threads(start):
     for _ in range(100):
         direct("GET k"), redirected("GET k"), writer("SET k v")
         assert (direct.read(), target.read()) == (K, K)
+
+
+def test_a_blocked_client_is_told_of_the_key_that_it_pops(connect):
+    cache, writer = tracking(connect("a")), connect("a")
+    cache("LLEN k"), cache.send("BLMOVE source k LEFT LEFT 0")
+    wait_until(lambda: "flags=b" in writer("CLIENT LIST"))
+    assert heard(writer, "RPUSH source v") == [1]
+    assert sorted(heard(cache), key=str) == [K, "v"]
+
+
+def test_invalidations_beside_a_slow_script_reach_their_own_client(server, connect, root):
+    cache, other = tracking(connect("a")), server.connect()
+    root("CONFIG SET tracking-table-max-keys 1 busy-reply-threshold 10")
+    cache("MGET k l m")
+    other.send("EVAL", "while true do end", 0)
+    wait_until(lambda: "BUSY" in str(root.pipeline(["PING"])))
+    cache.send("GET n")
+    while "BUSY" not in str(cache.read()):
+        pass
+    root("SCRIPT KILL")
+    assert ["Script killed" in str(frame) for frame in heard(other)] == [True]

@@ -59,8 +59,11 @@ pub fn note_keys<'k>(client: u64, space: &Rc<Space>, is_read: bool, keys: impl I
     }
     let Some(reader) = tracker.reader() else { return };
     let table = trackers::table_for(space, client);
-    // What a script is sent goes after its reply, so its earlier reads need not stay.
-    trim(&table, TRIMMED_PER_READ, host::script_is_running().then_some(client));
+    // What a script is sent goes after its reply, so its earlier reads need not stay. Beside a slow
+    // script, the server would append this connection's invalidations to that script's reply.
+    if !host::is_yielding() {
+        trim(&table, TRIMMED_PER_READ, host::script_is_running().then_some(client));
+    }
     for key in keys.filter_map(|key| space.prefix.strip(Stored(key.bytes()))) {
         table.keys.borrow_mut().add(key.0, reader);
     }
