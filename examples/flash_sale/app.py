@@ -37,12 +37,15 @@ def create_app(production: redis.Redis, shadow: redis.Redis) -> Flask:
 def main(port: int) -> None:
     production = redis.Redis(host="127.0.0.1", port=port, protocol=3, decode_responses=True)
 
-    def loadtest(subcommand: str) -> Any:
-        return production.execute_command("NS.LOADTEST", subcommand)  # type: ignore[no-untyped-call]
+    def loadtest(line: str) -> Any:
+        return production.execute_command("NS.LOADTEST", *line.split())  # type: ignore[no-untyped-call]
 
     production.set("stock:phone", 100_000)
-    production.config_set("ns.shadow-readthrough", "stock:*")
-    shadow = redis.Redis(host="127.0.0.1", port=port, decode_responses=True, **loadtest("LOGIN"))
+    # The run reads production's stock, and changes only its own copy.
+    run = loadtest("START flash-sale TTL 600 READTHROUGH stock:*")
+    shadow = redis.Redis(
+        host="127.0.0.1", port=port, username=run["username"], password=run["password"], decode_responses=True
+    )
     http = create_app(production, shadow).test_client()
     alerts = shadow.pubsub(ignore_subscribe_messages=True)
     alerts.subscribe("__ns__:alerts")
@@ -58,12 +61,12 @@ def main(port: int) -> None:
 
     print("a real order at the watermark:", http.post("/orders/late").status_code)
     print("test stock has gone down:", int(str(shadow.get("stock:phone"))) < 99_900)
-    loadtest("PURGE"), loadtest("LOGOUT")
-    print("shadow keys after the purge:", loadtest("STATUS")["keys"])
+    report = loadtest("STOP flash-sale")
+    print("the run's report:", ", ".join(report))
+    print("test keys after the stop:", len(list(production.scan_iter("shadow:*"))))
     orders = len(list(production.scan_iter("order:*")))
-    stats: Any = production.info("stats")
     stock = str(production.get("stock:phone"))
-    print(f"production: {orders} orders, stock {stock}, {stats['evicted_keys']} evicted")
+    print(f"production: {orders} orders, stock {stock}, {report['evictions']} evicted")
 
 
 if __name__ == "__main__":
