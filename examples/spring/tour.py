@@ -14,6 +14,7 @@ from harness import Client, free_port, wait_until
 
 JAR = Path(__file__).parent / "target/shop.jar"
 ACME, GLOBEX = {"X-Tenant": "acme"}, {"X-Tenant": "globex"}
+TEST = {**ACME, "X-Load-Test": "rehearsal"}
 
 
 class Shop:
@@ -62,10 +63,26 @@ def tenants(shop: Shop) -> None:
     print("without a tenant:", shop("GET /shipments", {}))
 
 
+def load_test(shop: Shop, operator: Client) -> None:
+    operator("NS.LOADTEST START rehearsal READTHROUGH stock:*")
+    print("load test: left after each order", [shop("POST /orders/phone", TEST) for _ in range(3)])
+    wait_until(lambda: shop("GET /shipments", TEST) == "3")
+    print(
+        "shipped by @Async:",
+        shop("GET /shipments", TEST),
+        "in the run,",
+        shop("GET /shipments", ACME),
+        "for acme",
+    )
+    operator("NS.LOADTEST STOP rehearsal")
+    print("acme's next real order leaves", shop("POST /orders/phone", ACME))
+
+
 def main(port: int) -> None:
     shop, operator = Shop(), Client(port)
     with shop.running(f"redis://web:password@127.0.0.1:{port}"):
         tenants(shop)
+        load_test(shop, operator)
     print("stored:", *sorted(operator("KEYS *")), sep="\n  ")
 
 

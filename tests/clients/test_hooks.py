@@ -54,7 +54,7 @@ def tap(server, stack):
     return tap
 
 
-@pytest.mark.parametrize("run", [[]], ids=["production"])
+@pytest.mark.parametrize("run", [[], ["rehearsal"]], ids=["production", "load test"])
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_no_command_escapes_the_hook(server, root, tap, driver, run):
     server.create_tenant("a", "LOGIN", "no"), server.create_tenant("b", "LOGIN", "no")
