@@ -1,4 +1,4 @@
-//! `INFO ns` and `INFO ns_tenants`.
+//! `INFO ns`, `INFO ns_tenants` and `INFO ns_runs`.
 
 use std::fmt::Write;
 
@@ -18,6 +18,7 @@ impl InfoSource for Metrics {
             tenants::tenants().for_each(|tenant| tenant_line(info, &tenant));
         }
         if info.section(c"runs") {
+            usage::cpu::settle();
             spaces::runs().iter().for_each(|run| run_line(info, run));
         }
     }
@@ -31,6 +32,7 @@ fn counters(info: &Info) {
     info.field("lookahead_keys", lookahead::prefetched());
     info.field("tenants", tenants::tenants().count());
     info.field("registry_digest", tenants::registry_digest());
+    info.field("registry_missing", u8::from(tenants::registry_file_is_missing()));
     info.field("runs", spaces::runs().len());
     info.field("jobs", tasks::job_count());
     let counters = dispatch::counters();

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import HAS, Error, encode, wait_until
-from harness.ways import tenant, use_ns_commands
+from harness.ways import log_in, tenant, use_ns_commands
 
 OVER = "ERR rate limit exceeded for this tenant: its CPU share is used up"
 # About a millisecond for each 150,000.
@@ -90,6 +90,23 @@ def test_what_others_do_is_not_charged(server, root):
     assert share_charged(server, "a", others) < 0.05
 
 
+def test_removing_expired_keys_is_charged_to_their_owner(server, root):
+    a, b = tenant(server, "a"), tenant(server, "b")
+    root("DEBUG SET-ACTIVE-EXPIRE 0")
+    b.pipeline([f"SET k{n} v PX 1" for n in range(60_000)])
+    before = charged(server, "b")
+    root("DEBUG SET-ACTIVE-EXPIRE 1")
+    wait_until(lambda: a("GET k") or figures(server, "b")["expired"] == 60_000)
+    assert charged(server, "b") - before > max(10_000, charged(server, "a"))
+
+
+def test_maxcpu_binds_a_run_of_the_tenant(server, root):
+    a = tenant(server, "a", "MAXCPU", 1)
+    login = root.map("NS.LOADTEST START checkout TENANT a")
+    assert str(use_up(log_in(server, login["username"], login["password"]))).startswith(OVER)
+    assert a("GET k") is None
+
+
 def test_maxcpu_refuses_until_the_time_is_earned_again(server, root, a):
     b = tenant(server, "b")
     root("NS.TENANT SET a MAXCPU 2")
@@ -152,3 +169,28 @@ def test_scripts_no(server, root):
         assert "may not run scripts" in a.error("SCRIPT", "LOAD", "return 2")
     root("NS.TENANT SET a SCRIPTS yes")
     assert a("FCALL f 0") == 1
+
+
+@pytest.mark.needs("io_threads")
+def test_with_io_threads(start):
+    server = start("io-threads 3", "busy-reply-threshold 300")
+    server.root.pipeline(["CONFIG SET events-per-io-thread 0"])
+    a, b = tenant(server, "a"), tenant(server, "b")
+    assert 0.9 < share_charged(server, "a", lambda: [spin(a, 1_000_000) for _ in range(8)]) < 1.02
+    assert share_charged(server, "a", lambda: (a("GET k"), time.sleep(0.15), spin(b, 8_000_000))) < 0.05
+    server.root("NS.TENANT SET a MAXCPU 1")
+    endless = ["EVAL", "redis.call('SET', 'k', 'v') while true do end", 0]
+    killed, *refused, name = a.pipeline([endless, *["GET k"] * 1100, "CLIENT GETNAME"])
+    assert "Script killed" in str(killed) and name is None
+    assert all(str(reply).startswith(OVER) for reply in refused)
+
+
+@pytest.mark.needs("callers")
+def test_in_a_cluster(start_cluster):
+    node = start_cluster("busy-reply-threshold 100", "slowlog-log-slower-than 20000", shards=1).primaries[0]
+    a = tenant(node, "a")
+    endless = ["EVAL", "redis.call('SET', KEYS[1], 'v') while true do end", "1", "k"]
+    assert "Script killed" in a.error(*endless) and a("GET k") == "v"
+    assert [entry[3][1:] for entry in a("SLOWLOG GET")].count(endless[1:]) == 1
+    assert node.root("NS.TOP COUNT 1")[0][:2] == ["tenant", "a"]
+    assert a("CLIENT KILL TYPE normal SKIPME no") == 1 and a.is_closed()
