@@ -1,6 +1,6 @@
 //! The memory that one key takes: `MEMORY USAGE`, corrected where that is far from `used_memory`.
 
-use crate::host::{Arg, CallFlags, Ctx, Global, KeyState, KeyType, SharedStr, quirks};
+use crate::host::{Arg, CallFlags, Ctx, Global, KeyState, KeyType, ReplyRef, SharedStr, quirks};
 
 /// `MEMORY USAGE` extrapolates from a collection's first elements. A quick look takes this many.
 const QUICK: u64 = 32;
@@ -71,22 +71,29 @@ impl Size {
     }
 }
 
-fn of_stream(ctx: Ctx, key: Arg, state: KeyState, mut size: u64) -> u64 {
-    let quirks = quirks();
-    if quirks.understates_groups
-        && let Ok(reply) = ctx.call(c"XINFO", &[b"GROUPS", key.bytes()])
-    {
-        let mut excess = 0;
-        for group in reply.get().items() {
-            let number = |field| group.field(field).and_then(|value| value.integer()).unwrap_or(0) as u64;
-            size += 96 + group.field("name").map_or(0, |name| name.bytes().len() as u64);
-            size += 32 * number("consumers");
+/// The figures here are differences between `MEMORY USAGE` and `used_memory` on the tested releases.
+fn of_stream(ctx: Ctx, key: Arg, state: KeyState, size: u64) -> u64 {
+    let (quirks, mut missing, mut excess) = (quirks(), 0, 0);
+    let name_len = |entry: ReplyRef| entry.field("name").map_or(0, |name| name.bytes().len() as u64);
+    let groups = ctx.call(c"XINFO", &[b"GROUPS", key.bytes()]);
+    for group in groups.iter().flat_map(|groups| groups.get().items()) {
+        let number = |field| group.field(field).and_then(|value| value.integer()).unwrap_or(0) as u64;
+        if !quirks.understates_groups {
+            missing += 28 * number("pending");
+            continue;
+        }
+        missing += 96 + name_len(group);
+        if number("consumers") > 0
+            && let Some(name) = group.field("name")
+            && let Ok(consumers) = ctx.call(c"XINFO", &[b"CONSUMERS", key.bytes(), name.bytes()])
+        {
+            missing += consumers.get().items().map(|consumer| 24 + name_len(consumer)).sum::<u64>();
+        }
+        if quirks.overstates_trees {
             // A pending entry is a node in two trees, and a consumer has a tree of its own.
             excess += 470 * number("pending") + 220 * number("consumers");
         }
-        if quirks.overstates_trees {
-            size = size.saturating_sub(excess).max(size / 8);
-        }
     }
+    let size = size.saturating_sub(excess).max(size / 8) + missing;
     if quirks.omits_stream_tails && state.len > 0 { size.max(LEAST_STREAM) } else { size }
 }

@@ -41,7 +41,7 @@ SURPRISES = {
     ],
     "consumers": lambda: [
         "XGROUP CREATE s g $ MKSTREAM",
-        *(f"XAUTOCLAIM s g {n}{KB * 20} 0 0" for n in range(2000)),
+        *(f"XREADGROUP GROUP g {n}{KB * 20} STREAMS s 0" for n in range(2000)),
     ],
     "names of groups": lambda: (f"XGROUP CREATE s {n}{KB * 20} $ MKSTREAM" for n in range(2000)),
     "long names": lambda: [
@@ -80,12 +80,15 @@ def send(client, commands):
 
 
 @pytest.mark.parametrize("surprise", SURPRISE_CASES)
-def test_a_quota_holds(server, surprise):
+def test_a_quota_holds(start, surprise):
+    server = start("latency-tracking no", "slowlog-max-len 0")
     a = tenant(server, "a", "MAXMEMORY", QUOTA)
     before = used(server)
     send(a, SURPRISES[surprise]())
+    a.close()
+    wait_until(lambda: server.root.info("clients")["connected_clients"] == "1")
     taken = used(server) - before
-    assert taken < QUOTA * 1.25 + (1 << 20)
+    assert taken < QUOTA * 1.25
     assert taken > QUOTA * 0.7 or surprise == "a script's second write"
 
 
@@ -202,9 +205,11 @@ def test_random_commands_keep_a_tenant_near_its_quota(start, policy):
 
 @pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-ttl", "noeviction"])
 def test_random_commands_in_the_shadow_cost_a_growing_production_nothing(start, policy):
-    server = start("maxmemory 16mb", f"maxmemory-policy {policy}", "latency-tracking no")
+    server = start("maxmemory 14mb", f"maxmemory-policy {policy}", "latency-tracking no")
     root, s, rng = server.root, shadow_login(server), random.Random(2)
     commands = growing_commands(root, 2)
+    for _ in range(400):
+        drive(s, commands, rng)
     for turn in range(600):
         drive(s, commands, rng)
         assert root.pipeline(f"SET real:{turn}:{n} {KB * 4} EX 500" for n in range(4)) == ["OK"] * 4
