@@ -27,6 +27,41 @@ struct Table {
     pinned: bool,
 }
 
+/// New names on their way into an index. A large one is slow to reach, and far less so for several at once.
+#[derive(Default)]
+pub struct Arrivals {
+    db: i32,
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Arrivals {
+    const MOST: usize = 16;
+    const MOST_BYTES: usize = 1024;
+
+    #[inline(always)]
+    pub fn len(&self) -> u64 {
+        self.ends.len() as u64
+    }
+
+    #[inline]
+    pub fn has_room(&self, db: i32) -> bool {
+        self.ends.is_empty()
+            || (db == self.db && self.ends.len() < Self::MOST && self.bytes.len() < Self::MOST_BYTES)
+    }
+
+    #[inline]
+    pub fn push(&mut self, db: i32, name: &[u8]) {
+        self.db = db;
+        self.bytes.extend_from_slice(name);
+        self.ends.push(self.bytes.len());
+    }
+
+    fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.ends.iter().scan(0, |start, &end| Some(&self.bytes[std::mem::replace(start, end)..end]))
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Index {
     tables: SmallVec<[Table; 1]>,
@@ -120,6 +155,17 @@ impl Index {
             table.count += u64::from(is_new);
             is_new
         })
+    }
+
+    /// Takes in keys that were made. Returns whether the last of them was named already.
+    pub fn add_all(&mut self, arrivals: &mut Arrivals) -> bool {
+        self.find(arrivals.db).inspect(|table| table.names.warm(arrivals.names()));
+        let mut was_named = false;
+        arrivals.names().for_each(|name| was_named = !self.add(arrivals.db, name));
+        arrivals.bytes.clear();
+        arrivals.bytes.shrink_to(Arrivals::MOST_BYTES);
+        arrivals.ends.clear();
+        was_named
     }
 
     #[inline]

@@ -9,7 +9,7 @@ mod seen;
 mod segments;
 
 pub use copy::copy_in_slices;
-pub use index::{Coverage, Index};
+pub use index::{Arrivals, Coverage, Index};
 pub use names::{Drain, Names, is_before};
 pub use rebuild::{Rebuild, Sink};
 pub use scan::{Databases, Scan, databases, databases_changed, epoch, scan_step};

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use foldhash::quality::RandomState;
 use once_cell::sync::Lazy;
+use smallvec::SmallVec;
 
 /// Names in a bucket, on average: above the first the set grows, and below the second it shrinks.
 const MOST_LOAD: usize = 16;
@@ -159,6 +160,16 @@ impl Names {
         });
         self.len += usize::from(is_new);
         is_new
+    }
+
+    /// Reads the buckets of these names side by side, so that the processor waits for memory once
+    /// for all of them.
+    pub fn warm<'n>(&self, names: impl Iterator<Item = &'n [u8]>) {
+        let buckets: SmallVec<[&Bucket; 32]> =
+            names.filter_map(|name| self.bucket(self.locate(Hash::of(name).bucket).0)).collect();
+        let contents: SmallVec<[&[u8]; 32]> = buckets.iter().map(|bucket| &bucket.0[..]).collect();
+        let lines = contents.iter().flat_map(|bytes| bytes.iter().step_by(64).take(16).chain(bytes.last()));
+        std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
     }
 
     /// True if it was there.

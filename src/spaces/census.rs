@@ -66,7 +66,7 @@ fn visit(db: i32, name: &[u8]) {
     let route = route(Stored(name));
     ledger::note_unclaimed(&route);
     for space in route.spaces() {
-        space.account.index.borrow_mut().found(db, space.logical(name));
+        space.account.index_mut().found(db, space.logical(name));
         if let Some(mut tally) = space.upkeep.tally.take() {
             let key = Str::new(name);
             if let Some(state) = host::Ctx::on_database(db).and_then(|ctx| ctx.peek(key.arg())) {
@@ -83,7 +83,7 @@ fn end(round: Round) {
         if space.upkeep.in_census.take() {
             match tally {
                 Some(tally) => _ = tally.end(&space.account),
-                None => space.account.index.borrow_mut().cover(Coverage::Whole),
+                None => space.account.index_mut().cover(Coverage::Whole),
             }
             space.upkeep.checked.set(Some(round.doubts));
         }

@@ -13,7 +13,7 @@ use crate::host::{self, Arg, Ctx, State, Str};
 use crate::namespace::Stored;
 use crate::usage::Policy;
 
-const SAMPLES: u64 = 4;
+const SAMPLES: u64 = 2;
 const POOL: usize = 16;
 
 /// The longest that a search goes on: for one key to evict, and for expired keys.
@@ -61,7 +61,7 @@ fn score(space: &Space, db: i32, key: Arg, cause: Cause) -> Option<Option<i64>> 
 impl Search {
     /// The next few keys, from a database chosen by its share of them; and how many names it looked at.
     fn next_page(&mut self, space: &Space) -> Option<(i32, Vec<Str>, u64)> {
-        let db = space.account.index.borrow().random_database()?;
+        let db = space.account.index().random_database()?;
         let at = self.cursors.iter().position(|&(own, _)| own == db).unwrap_or_else(|| {
             self.cursors.push((db, 0));
             self.cursors.len() - 1
@@ -111,7 +111,7 @@ impl Search {
                     _ => {}
                 }
             }
-            (met, self.credit) = (met + count, (self.credit + count).min(8 * SAMPLES));
+            (met, self.credit) = (met + count, (self.credit + count).min(32));
             if space.account.keys() < keys {
                 return false;
             }
@@ -172,7 +172,9 @@ impl Search {
                 return true;
             }
         }
-        self.no_reaping_until = Some(Instant::now() + started.elapsed() * REST);
+        // A cache is always at its quota, and its search for keys to evict expires them too.
+        let rest = if space.may_evict() { 10 * REST } else { REST };
+        self.no_reaping_until = Some(Instant::now() + started.elapsed() * rest);
         false
     }
 }

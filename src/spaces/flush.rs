@@ -66,14 +66,15 @@ pub fn is_pending() -> bool {
 impl Flush {
     /// Whether it has yet to get to this key of its namespace, if there is one.
     fn awaits(&self, key: &[u8]) -> bool {
-        !self.space.account.index.borrow().contains(self.db.get(), self.space.logical(key))
+        !self.space.account.index().contains(self.db.get(), self.space.logical(key))
     }
 
     fn remove(&self, key: Arg) {
         let (db, mut removed) = (self.db.get(), self.removed.get());
         let Some(ctx) = Ctx::on_database(db).filter(|_| self.awaits(key.bytes())) else { return };
         if self.space.shadow && ctx.peek(key).is_some_and(|state| is_foreign(db, key.bytes(), state)) {
-            removed.skipped += u64::from(self.space.account.add_key(db, key.bytes()));
+            removed.skipped += 1;
+            self.space.account.add_key(db, key.bytes());
         } else if ledger::remove_key(ctx, key) {
             removed.deleted += 1;
         } else {
@@ -109,7 +110,7 @@ impl Flush {
 
     fn end(self: &Rc<Self>, outcome: Result<()>) {
         FLUSHES.get().pending.borrow_mut().retain(|other| !Rc::ptr_eq(other, self));
-        self.space.account.index.borrow_mut().unpin(self.db.get());
+        self.space.account.index_mut().unpin(self.db.get());
         if outcome.is_err() {
             ledger::cover(&self.space, Coverage::Partial);
             self.space.account.remeasure();
@@ -208,7 +209,7 @@ fn begin(space: &Rc<Space>, db: i32, kind: &'static str) -> Rc<Flush> {
         pending.borrow_mut().push(flush.clone());
         flush
     });
-    let names = space.account.index.borrow_mut().take(db);
+    let names = space.account.index_mut().take(db);
     let size = || Ctx::on_database(db).map_or(0, Ctx::database_size);
     let more = names.as_ref().map_or_else(size, |names| names.len());
     flush.job.borrow().as_ref().inspect(|job| job.progress.total.update(|total| total + more));

@@ -40,7 +40,7 @@ fn keep_origins() {
     let origins = ORIGINS.get();
     if !origins.has_happened.replace(true) {
         for (own, root) in origins.own.borrow_mut().iter_mut().zip(shadow_roots()) {
-            *own = root.account.index.borrow().clone();
+            *own = root.account.index().clone();
             own.cover(Coverage::Whole);
         }
     }
@@ -88,7 +88,7 @@ pub fn is_foreign(db: i32, key: &[u8], state: KeyState) -> bool {
 fn prune() {
     const PAGES: usize = 64;
     for (own, root) in ORIGINS.get().own.borrow_mut().iter_mut().zip(shadow_roots()) {
-        let index = root.account.index.borrow();
+        let index = root.account.index();
         for db in own.databases() {
             if own.count(db) < 2 * index.count(db) + 1000 {
                 continue;

@@ -91,7 +91,7 @@ pub(super) fn close(space: &Space) {
 
 /// Its keys stay those of the namespace around it.
 pub(super) fn close_within(space: &Space) {
-    let mut index = space.account.index.borrow_mut();
+    let mut index = space.account.index_mut();
     release(index.renumber(|_| None));
     index.cover(Coverage::Whole);
 }
@@ -101,7 +101,7 @@ pub(super) fn cover(space: &Space, coverage: Coverage) {
     if space.account.coverage() == Coverage::Partial {
         space.upkeep.checked.set(None);
     }
-    space.account.index.borrow_mut().cover(coverage);
+    space.account.index_mut().cover(coverage);
     space.upkeep.in_census.set(false);
     if coverage == Coverage::Partial {
         LEDGER.get().wants_census.set(true);
@@ -173,11 +173,8 @@ pub(super) fn note_unclaimed(route: &Route) {
 fn came(db: i32, key: &[u8]) {
     let route = route(Stored(key));
     note_unclaimed(&route);
-    // A name that is known already stands for a key that was replaced, or went, without an event. Unless
-    // the index is in doubt, the size still counts that key.
-    let is_sure = |space: &Space| space.upkeep.checked.get() == Some(LEDGER.get().doubts.get());
-    let counted = route.spaces().filter(|space| !space.account.add_key(db, key) && is_sure(space)).count();
-    add_to_size(db, (counted == 0).into());
+    route.spaces().for_each(|space| space.account.add_key(db, key));
+    add_to_size(db, 1);
 }
 
 /// Removes a key with no event; false if it was gone. Not while the server is paused.
@@ -225,18 +222,21 @@ impl KeyListener for Ledger {
     }
 }
 
-/// A whole value came under this name. If it replaced one, the server told us of the new key and
-/// not of the old one, so an index without names has counted it twice.
+/// A whole value came under this name. If it replaced one, the server told us of the new key and not of
+/// the old one. An index knows that by the name. One without names goes by the size of the database.
 fn on_arrival(ctx: Ctx, key: Arg) {
-    let db = ctx.database();
-    let was_counted_twice = add_to_size(db, 0) == ctx.database_size() as i64 + 1;
+    let (db, doubts) = (ctx.database(), LEDGER.get().doubts.get());
+    let is_one_too_many = add_to_size(db, 0) == ctx.database_size() as i64 + 1;
+    let mut is_explained = false;
     for space in route(Stored(key.bytes())).spaces() {
-        let mut index = space.account.index.borrow_mut();
-        if was_counted_twice && index.coverage_of(db) == Coverage::Counted {
-            index.remove(db, b"");
+        // An index in doubt may have had the name from a key that went long ago.
+        is_explained |= space.account.has_replaced() && space.upkeep.checked.get() == Some(doubts);
+        if is_one_too_many && space.account.index().coverage_of(db) == Coverage::Counted {
+            space.account.index_mut().remove(db, b"");
         }
         space.account.touch(db, (key, key.bytes()), Touch::UNKNOWN, || None);
     }
+    add_to_size(db, -i64::from(is_one_too_many && is_explained));
 }
 
 /// What an event makes of each database's number, if it changes any. `None` is an emptied one.
@@ -260,7 +260,7 @@ pub(super) fn on_server_event(event: &Event) {
             new_number(db).map(|db| add_to_size(db, size));
         }
         for space in table::select(|_| true) {
-            release(space.account.index.borrow_mut().renumber(&new_number));
+            release(space.account.index_mut().renumber(&new_number));
             space.account.renumber_gauge(&new_number);
             space.upkeep.search.take();
         }

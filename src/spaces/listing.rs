@@ -38,14 +38,14 @@ pub async fn count(space: &Rc<Space>, db: i32) -> Result<u64> {
     ledger::check_size(db);
     census::filled(space).await?;
     if is_exact(space) {
-        return Ok(space.account.index.borrow().count(db));
+        return Ok(space.account.index().count(db));
     }
     steadily(async || {
         let (mut walk, mut counts) =
             (Walk::new("count", space, Databases::All, b"*").frugally(), BTreeMap::new());
         let before = (LEDGER.get().doubts.get(), space.account.changes.get());
         while walk.next(|db, _, _| *counts.entry(db).or_insert(0) += 1).await? {}
-        let mut index = space.account.index.borrow_mut();
+        let mut index = space.account.index_mut();
         // Where it has names, the walk has struck out those of missing keys; but not on a cluster's replica.
         let is_known = match index.coverage() {
             Coverage::Whole => !crate::cluster::in_cluster() || index.keys() == counts.values().sum::<u64>(),
@@ -65,10 +65,10 @@ pub async fn count(space: &Rc<Space>, db: i32) -> Result<u64> {
 pub async fn random_key(space: &Space, db: i32) -> Result<Value> {
     ledger::check_size(db);
     census::filled(space).await?;
-    let is_whole = space.account.index.borrow().coverage_of(db) == Coverage::Whole && walk::sees_all_keys();
+    let is_whole = space.account.index().coverage_of(db) == Coverage::Whole && walk::sees_all_keys();
     let somewhere = fastrand::u64(..1 << 32) << 1 | u64::from(is_whole);
     // Of a place in the index, only the bits that choose a bucket count: a page then starts at its first name.
-    let buckets = (space.account.index.borrow().count(db) / 16).max(1).next_power_of_two();
+    let buckets = (space.account.index().count(db) / 16).max(1).next_power_of_two();
     for mut cursor in [if is_whole { somewhere % (2 * buckets) } else { somewhere }, 0] {
         loop {
             let mut keys = Vec::new();
@@ -147,7 +147,7 @@ pub struct KeyspaceFigures {
 pub fn keyspace_figures(space: &Space) -> Vec<KeyspaceFigures> {
     ledger::check_sizes();
     census::fill_now(space, Some(Instant::now() + INFO_EFFORT));
-    let databases = space.account.index.borrow().databases();
+    let databases = space.account.index().databases();
     let figures = |db| {
         let (mut cursor, mut examined, mut met, mut expires, mut ttls) = (0, 0, 0, 0, 0);
         let (mut keys, now) = (Vec::new(), host::now_ms());
@@ -164,7 +164,7 @@ pub fn keyspace_figures(space: &Space) -> Vec<KeyspaceFigures> {
             }
         }
         let has_met_all = !is_partial && cursor == 0 && walk::sees_all_keys();
-        let keys = if has_met_all { met } else { space.account.index.borrow().count(db) };
+        let keys = if has_met_all { met } else { space.account.index().count(db) };
         let avg_ttl = (ttls / u128::from(expires.max(1))) as u64;
         KeyspaceFigures { db, keys, expires: expires * keys / met.max(1), avg_ttl }
     };

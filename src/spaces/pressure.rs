@@ -173,7 +173,7 @@ fn drop_index() -> bool {
     if pressure.largest.borrow().is_some() {
         return false;
     }
-    let (bytes, keys) = (|space: &Space| space.account.index.borrow().bytes(), server_keys());
+    let (bytes, keys) = (|space: &Space| space.account.index().bytes(), server_keys());
     let spaces = table::select(|space| {
         bytes(space) > 0 && (!pressure.evicts_anyway.get() || is_large_part(space, 4, keys))
     });

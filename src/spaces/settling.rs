@@ -94,20 +94,23 @@ pub(super) fn evict_later(space: &Rc<Space>) {
     }
 }
 
-fn is_over(space: &Space) -> bool {
+/// Whether it is over its quota, or within `slack` bytes of it.
+fn is_over(space: &Space, slack: u64) -> bool {
     let (account, limits) = (&space.account, space.limits());
     (limits.maxkeys > 0 && account.keys() > limits.maxkeys)
-        || (limits.maxmemory > 0 && account.held() > limits.maxmemory)
+        || (limits.maxmemory > 0 && account.held() + slack > limits.maxmemory)
 }
 
+/// Goes a little below the quota, so that the next few writes pass without a look.
 fn evict_excess(space: &Space) -> bool {
-    is_over(space) && eviction::evict_one(space, Cause::Policy(space.account.policy()))
+    is_over(space, (space.limits().maxmemory / 512).min(32 << 10))
+        && eviction::evict_one(space, Cause::Policy(space.account.policy()))
 }
 
 /// Evicts for a moment, and leaves the rest to the background.
 fn shrink(space: Rc<Space>) {
     space.account.measure_written(true);
-    if !is_over(&space) {
+    if !is_over(&space, 0) {
         return;
     }
     let (started, mut has_more) = (Instant::now(), true);
@@ -115,7 +118,7 @@ fn shrink(space: Rc<Space>) {
     if eviction::is_allowed() {
         cpu::on_behalf(&space.cpu, || {
             while has_more && started.elapsed() < slice() {
-                has_more = evict_excess(&space) && is_over(&space);
+                has_more = evict_excess(&space);
             }
         });
     }

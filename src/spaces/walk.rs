@@ -26,7 +26,7 @@ pub(super) fn sees_all_keys() -> bool {
 }
 
 fn is_indexed(space: &Space, db: i32) -> bool {
-    space.account.index.borrow().coverage_of(db) == Coverage::Whole && sees_all_keys()
+    space.account.index().coverage_of(db) == Coverage::Whole && sees_all_keys()
 }
 
 /// Adds the next few stored names that match `pattern` to `keys`, unchecked. Returns the next cursor,
@@ -41,7 +41,7 @@ pub(super) fn page(
     let is_index_cursor = cursor & 1 == 1;
     if (cursor == 0 || is_index_cursor) && is_indexed(space, db) {
         let (mut buffer, mut examined) = (Vec::new(), 0);
-        let next = space.account.index.borrow().page(db, (cursor >> 1) as u32, |name| {
+        let next = space.account.index().page(db, (cursor >> 1) as u32, |name| {
             examined += 1;
             if matches(pattern, name) {
                 keys.push(space.stored(name, &mut buffer));
@@ -72,7 +72,7 @@ pub(super) fn check(db: i32, key: Arg) -> Option<KeyState> {
 #[cold]
 pub(super) fn bury(db: i32, key: Arg) {
     let is_named = || {
-        let names = |space: Rc<Space>| space.account.index.borrow().contains(db, space.logical(key.bytes()));
+        let names = |space: Rc<Space>| space.account.index().contains(db, space.logical(key.bytes()));
         table::owners(Stored(key.bytes())).any(names)
     };
     if !sees_all_keys() {
@@ -87,7 +87,7 @@ pub(super) fn bury(db: i32, key: Arg) {
 
 /// The databases in which it may have keys, in order.
 pub(super) fn databases(space: &Space) -> Vec<i32> {
-    let index = space.account.index.borrow();
+    let index = space.account.index();
     match index.coverage() {
         Coverage::Whole => index.databases(),
         _ => keyspace::databases().into_iter().map(|(db, _)| db).collect(),
@@ -175,7 +175,7 @@ impl Walk {
             Databases::All => databases(&self.space),
         };
         let size = |&db: &i32| match is_indexed(&self.space, db) {
-            true => self.space.account.index.borrow().count(db),
+            true => self.space.account.index().count(db),
             false => Ctx::on_database(db).map_or(0, Ctx::database_size),
         };
         self.job.progress.total.set(todo.iter().map(size).sum());

@@ -1,6 +1,6 @@
 //! One namespace's figures and limits.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell, RefMut};
 
 use super::gauge::Gauge;
 use super::limits::{Limits, Policy};
@@ -10,7 +10,7 @@ use super::rate::Bucket;
 use super::touch::Touch;
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, Ctx, Global, KeyState};
-use crate::keyspace::{Coverage, Index};
+use crate::keyspace::{Arrivals, Coverage, Index};
 
 const OVER_RATE: Error =
     Error::fixed("ERR rate limit exceeded for this tenant; slow down, or have MAXRATE raised");
@@ -41,7 +41,10 @@ pub enum Measured {
 
 #[derive(Default)]
 pub struct Account {
-    pub index: RefCell<Index>,
+    index: RefCell<Index>,
+    arrivals: RefCell<Arrivals>,
+    /// The last key to arrive took a name that the index had.
+    has_replaced: Cell<bool>,
     pub commands: Cell<u64>,
     pub rejected: Cell<u64>,
     pub evicted: Cell<u64>,
@@ -102,13 +105,39 @@ impl Account {
         }
     }
 
+    #[inline]
+    fn take_arrivals(&self) {
+        if self.arrivals.borrow().len() > 0 {
+            self.has_replaced.set(self.index.borrow_mut().add_all(&mut self.arrivals.borrow_mut()));
+        }
+    }
+
+    #[inline]
+    pub fn index(&self) -> Ref<'_, Index> {
+        self.take_arrivals();
+        self.index.borrow()
+    }
+
+    #[inline]
+    pub fn index_mut(&self) -> RefMut<'_, Index> {
+        self.take_arrivals();
+        self.index.borrow_mut()
+    }
+
+    /// Whether it would hold more than `limit` keys with `more` of them.
+    #[inline(always)]
+    fn would_pass(&self, limit: u64, more: u64) -> bool {
+        let at_most = || self.index.borrow().keys() + self.arrivals.borrow().len();
+        limit > 0 && at_most() + more > limit && self.keys() + more > limit
+    }
+
     #[inline(always)]
     pub fn keys(&self) -> u64 {
-        self.index.borrow().keys()
+        self.index().keys()
     }
 
     pub fn coverage(&self) -> Coverage {
-        self.index.borrow().coverage()
+        self.index().coverage()
     }
 
     fn estimated(&self) -> u64 {
@@ -162,7 +191,7 @@ impl Account {
     #[inline(always)]
     pub fn shortage(&self, need: Need, held: u64, when: When) -> Option<Shortage> {
         let Limits { maxmemory, maxkeys, .. } = self.limits.get();
-        if maxkeys > 0 && need.new_keys > 0 && self.keys() + need.new_keys > maxkeys {
+        if need.new_keys > 0 && self.would_pass(maxkeys, need.new_keys) {
             return Some(Shortage::Keys);
         }
         (!need.fits(held, maxmemory, when)).then_some(Shortage::Memory)
@@ -172,7 +201,7 @@ impl Account {
     #[inline(always)]
     pub fn is_far_from_limits(&self, bytes: u64, keys: u64) -> bool {
         let Limits { maxmemory, maxkeys, .. } = self.limits.get();
-        (maxkeys == 0 || self.keys() + keys <= maxkeys)
+        !self.would_pass(maxkeys, keys)
             && (maxmemory == 0
                 || self.held_at_most().is_some_and(|held| held.saturating_add(bytes) < maxmemory))
     }
@@ -180,7 +209,7 @@ impl Account {
     /// Whether it holds more than single writes can bring it to.
     pub fn is_far_over(&self) -> bool {
         let Limits { maxmemory, maxkeys, .. } = self.limits.get();
-        (maxkeys > 0 && self.keys() > maxkeys) || (maxmemory > 0 && self.held() > maxmemory + maxmemory / 16)
+        self.would_pass(maxkeys, 0) || (maxmemory > 0 && self.held() > maxmemory + maxmemory / 16)
     }
 
     /// Takes the key with its bytes. `before` tells what the key held, and must cause no keyspace event.
@@ -219,17 +248,26 @@ impl Account {
         self.gauge.borrow_mut().as_deref_mut().map(change);
     }
 
-    /// Takes a stored name. False if the index had it already.
+    /// Takes a stored name.
     #[inline]
-    pub fn add_key(&self, db: i32, key: &[u8]) -> bool {
+    pub fn add_key(&self, db: i32, key: &[u8]) {
         self.changes.update(|changes| changes + 1);
-        self.index.borrow_mut().add(db, &key[self.prefix..])
+        if !self.arrivals.borrow().has_room(db) {
+            self.take_arrivals();
+        }
+        self.arrivals.borrow_mut().push(db, &key[self.prefix..]);
+    }
+
+    /// Whether the key that was added last took a name that the index had.
+    pub fn has_replaced(&self) -> bool {
+        self.take_arrivals();
+        self.has_replaced.take()
     }
 
     #[inline]
     pub fn remove_key(&self, db: i32, key: &[u8]) {
         self.changes.update(|changes| changes + 1);
-        self.index.borrow_mut().remove(db, &key[self.prefix..]);
+        self.index_mut().remove(db, &key[self.prefix..]);
         self.with_gauge(|gauge| {
             gauge.forget(gauge.id(db, key));
             if self.keys() == 0 {

@@ -49,7 +49,7 @@ impl Tally {
     pub fn end(self, account: &Account) -> u64 {
         // Each key that came or went meanwhile may or may not have been met.
         let changes = account.changes.get() - self.changes;
-        let mut index = account.index.borrow_mut();
+        let mut index = account.index_mut();
         for db in index.databases().into_iter().chain(self.counts.keys().copied()) {
             let met = self.counts.get(&db).copied().unwrap_or(0);
             let count = index.count(db).clamp(met.saturating_sub(changes), met + changes);
