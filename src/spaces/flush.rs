@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::host::{self, Arg, Ctx, Event, Global, KeyState, State, Str};
 use crate::keyspace::{self, Coverage, Databases, Drain, scan_step};
 use crate::namespace::Stored;
+use crate::rewrite::is_word;
 use crate::tasks::{self, Job};
 use crate::usage::cpu;
 
@@ -165,6 +166,18 @@ pub fn touch(argument: Arg) {
     let flushes = awaiting(argument.bytes());
     if !flushes.is_empty() && may_remove() {
         flushes.iter().for_each(|flush| flush.remove(argument));
+        host::memory::propagate();
+    }
+}
+
+/// The server is about to run this command. One that writes a snapshot while all wait gets none of the old keys.
+pub fn before_command(name: &[u8]) {
+    if ["save", "shutdown", "debug"].iter().any(|word| is_word(name, word))
+        && may_remove()
+        && !host::script_is_running()
+    {
+        let pending = FLUSHES.get().pending.borrow().clone();
+        pending.iter().for_each(Flush::finish);
         host::memory::propagate();
     }
 }

@@ -94,6 +94,25 @@ def test_sort_reads_no_flushed_key(scene):
     assert scene.a2.pipeline(["RPUSH l 1 2 3 4 5", "SORT l GET *"])[1] == [None] * 5
 
 
+def test_a_reload_brings_no_flushed_key_back(scene):
+    a = scene.flush()
+    scene.a2("SET 1 new")
+    scene.root("DEBUG RELOAD")
+    assert a.read() == "OK" and scene.root("KEYS *") == ["a:1"]
+
+
+@pytest.mark.needs("callers")
+def test_a_write_that_a_pause_held_back_behind_it_stays(server, root):
+    scene = Scene(server, indexed=True)
+    a = log_in(server, scene.secret)
+    root("CLIENT PAUSE 10000 WRITE")
+    for waiting, (client, command) in enumerate([(a, "FLUSHDB"), (scene.a2, "APPEND 1 new")], 1):
+        client.send(command)
+        wait_until(lambda waiting=waiting: root.info("clients")["blocked_clients"] == str(waiting))
+    root("CLIENT UNPAUSE")
+    assert (a.read(), scene.a2.read(), root("KEYS *")) == ("OK", 3, ["a:1"])
+
+
 def test_abandoned_flushes_are_one_job(server, root):
     scene = Scene(server, indexed=True)
     clients = [log_in(server, scene.secret) for _ in range(100)]

@@ -2,9 +2,15 @@
 
 import pytest
 
+from harness.resharding import move_slot
 from harness.ways import shadow_login
 
 FOREIGN = "SET shadow:device:1 x EX 500"
+
+
+def registry(server):
+    path = server.dir / "ns-registry.db"
+    return path.read_text() if path.exists() else ""
 
 
 @pytest.mark.parametrize(
@@ -22,6 +28,34 @@ def test_nothing_removes_it_and_test_data_goes_as_before(server, root, write):
     s("SET k v")
     root.pipeline(["CONFIG SET maxmemory 1", "PING", "CONFIG SET maxmemory 0"])
     assert root("KEYS *") == ["shadow:device:1"]
+
+
+def test_a_key_of_unknown_origin_is_left_to_expire(start, server, root):
+    replica = start()
+    replica.follow(server)
+    root.pipeline(["NS.SHADOW SET old v", FOREIGN])
+    wait_until(lambda: all("foreign" in registry(node) for node in (server, replica)))
+    replica.catch_up(server)
+    replica.root("REPLICAOF NO ONE")
+    root("SAVE")
+    server.restart(kill=True)
+    for node in server, replica:
+        node.root("NS.SHADOW SET new v")
+        assert node.root.map("NS.LOADTEST PURGE") == {"deleted": 1, "skipped": 2}
+
+
+@pytest.mark.needs("callers")
+def test_resharding_makes_no_test_data_of_it(start_cluster):
+    cluster = start_cluster(shards=2)
+    client, (source, target) = cluster.connect(), cluster.primaries
+    foreign = client.map("NS.SHADOW NS.WHOAMI")["prefix"] + "{b}foreign"
+    client("NS.SHADOW SET {b}test v")
+    move_slot(3300, source, target)
+    assert client.map("NS.LOADTEST PURGE") == {"deleted": 1, "skipped": 0}
+    client("SET", foreign, "x", "EX", 500)
+    wait_until(lambda: all("foreign" in registry(node) for node in cluster.nodes))
+    move_slot(3300, target, source)
+    assert client.map("NS.LOADTEST PURGE") == {"deleted": 0, "skipped": 1}
 
 
 def test_where_that_never_happened_test_data_outlasts_a_restart_as_such(server, root):

@@ -9,6 +9,7 @@ import pytest
 
 from harness import wait_until
 from harness.commands import ALL_KEYS, random_commands
+from harness.resharding import move_slot, move_slot_atomically
 from harness.ways import tenant
 
 NEIGHBOUR = Path(__file__).parents[1] / "harness/neighbour.c"
@@ -124,6 +125,29 @@ def test_a_replica_that_loads_aside_serves_its_old_keys_meanwhile(start, outcome
     wait_until(lambda: replica.root.info("persistence")["async_loading"] == "0")
     assert replica.root("NS.AS a DBSIZE") == (301 if outcome == "done" else 2)
     check(replica)
+
+
+@pytest.mark.needs("callers")
+@pytest.mark.parametrize(
+    "move", [move_slot, pytest.param(move_slot_atomically, marks=pytest.mark.needs("atomic_migration"))]
+)
+def test_after_a_slot_migration_on_primaries_and_replicas(start_cluster, move):
+    cluster = start_cluster(shards=2, replicas=True)
+    client, (source, target) = cluster.connect(), cluster.primaries
+    client("NS.TENANT CREATE a MAXKEYS 400 POLICY allkeys-lru")
+    source.root.pipeline(f"NS.AS a SET {{{tag}}}{n} v" for tag in "bc" for n in range(150))
+    move(3300, source, target)
+    for node, tag in zip(cluster.nodes, "cbcb", strict=True):
+        names = sorted(f"{{{tag}}}{n}" for n in range(150))
+        node.root("READONLY")
+        wait_until(lambda node=node: node.root("DBSIZE") == 150)
+        assert (node.root("NS.AS a DBSIZE"), sorted(node.root("NS.AS a KEYS *"))) == (150, names)
+    script = "for i = 1, 500 do redis.call('SET', KEYS[1]..i, 1) end"
+    source.root.pipeline(
+        [["NS.AS", "a", "EVAL", script, 1, "{f}"], *(f"NS.AS a SET {{j}}{n} v" for n in range(50))]
+    )
+    assert source.root("DBSIZE") == 400 and source.root("NS.AS a FLUSHDB") == "OK"
+    wait_until(lambda: [node.root("DBSIZE") for node in cluster.nodes] == [0, 150, 0, 150])
 
 
 def test_the_index_is_never_what_pushes_a_server_into_eviction(start):
