@@ -21,6 +21,8 @@ use crate::rewrite::is_word;
 use crate::tasks::{self, Job};
 use crate::usage::cpu;
 
+const CUT_SHORT: Error = Error::fixed("ERR the namespace was deleted during the flush");
+
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Removed {
     pub deleted: u64,
@@ -192,6 +194,14 @@ pub fn finish(space: &Space) {
     let concerns = |flush: &&Rc<Flush>| flush.space.id == space.id || (space.shadow && flush.space.shadow);
     if may_remove() && !crate::cluster::in_cluster() {
         pending.iter().filter(concerns).for_each(Flush::finish);
+    }
+}
+
+/// The namespace is about to go, and with it the index that tells the old keys from the new.
+pub(super) fn end_with(space: &Space) {
+    let pending = FLUSHES.get().pending.borrow().clone();
+    for flush in pending.iter().filter(|flush| flush.space.id == space.id) {
+        if may_remove() { flush.finish() } else { flush.end(Err(CUT_SHORT)) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::flush;
 use super::space::Space;
 use super::table::{TABLE, find, shadow_roots};
 use super::{ledger, runs};
@@ -76,6 +77,7 @@ pub fn enrol(tenant: &str, born: u64, standing: Standing) {
 pub fn retire(tenant: &str) {
     for shadow in [false, true] {
         if let Some(space) = find(tenant.as_bytes(), shadow).filter(|space| space.is_registered()) {
+            flush::end_with(&space);
             TABLE.get().tenants[usize::from(shadow)].borrow_mut().remove(tenant.as_bytes());
             ledger::close(&space);
             space.closed.replace(Some(error!("NOPERM tenant '{tenant}' has been deleted")));

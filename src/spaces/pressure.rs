@@ -16,7 +16,6 @@ use super::{ledger, survey};
 use crate::host::{self, Ctx, Event, Global, State, memory};
 use crate::keyspace::{self, Coverage};
 use crate::settings;
-use crate::usage::{self, Policy};
 
 /// How long it holds up one command: while the server has room still, and for tenants when it has none.
 const SLICE: Duration = Duration::from_micros(500);
@@ -36,6 +35,8 @@ struct Pressure {
     has_given_up: Cell<bool>,
     /// Keys are evicted even without the indexes, so those are not to blame.
     evicts_anyway: Cell<bool>,
+    /// The server's count when it last gave up.
+    server_evictions: Cell<u64>,
     shadow_clients: RefCell<HashSet<u64>>,
     last_shadow_client: Cell<u64>,
     /// The tenant that gives up keys, and how many more before the choice is made again.
@@ -107,9 +108,7 @@ fn relieve_now(client: Option<u64>) -> bool {
             break;
         }
         if !evict_from_largest() {
-            let server_evicts =
-                usage::server_policy() != Policy::NoEviction && counted >= pressure.limit.get();
-            pressure.evicts_anyway.update(|anyway| anyway || server_evicts);
+            pressure.server_evictions.set(server_evictions());
             pressure.has_given_up.set(true);
             break;
         }
@@ -117,6 +116,10 @@ fn relieve_now(client: Option<u64>) -> bool {
     }
     memory::propagate();
     true
+}
+
+fn server_evictions() -> u64 {
+    Ctx::background().info_numbers(c"stats", [c"evicted_keys"])[0]
 }
 
 /// Whether more has to go before the next command.
@@ -253,7 +256,9 @@ pub(super) fn on_server_event(event: &Event) {
             if Ctx::background().state().contains(State::MAXMEMORY) != (pressure.limit.get() > 0) {
                 read_settings();
             }
-            pressure.has_given_up.set(false);
+            if pressure.has_given_up.take() && server_evictions() > pressure.server_evictions.get() {
+                pressure.evicts_anyway.set(true);
+            }
             pressure.largest.take();
             // A connection that only now and then uses `NS.SHADOW` is production's in between.
             pressure.shadow_clients.borrow_mut().retain(|&id| memory::unread_replies(id) > Some(0));

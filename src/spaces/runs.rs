@@ -91,6 +91,7 @@ pub fn enrol_run(name: &str, born: u64, terms: &RunTerms, paused: bool) {
 
 pub fn retire_run(name: &str) {
     for space in all_of_run(name.as_bytes()) {
+        super::flush::end_with(&space);
         ledger::close_within(&space);
         space.closed.replace(Some(error!("NOPERM run '{name}' has been stopped")));
     }

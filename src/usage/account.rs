@@ -25,10 +25,6 @@ pub fn read_server_policy() {
     SERVER_POLICY.get().set(Policy::parse(name.as_bytes()).unwrap_or(Policy::NoEviction));
 }
 
-pub fn server_policy() -> Policy {
-    SERVER_POLICY.get().get()
-}
-
 /// Whether the gauge knows the keys that did not pass it: those that were loaded, or came before a quota.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Measured {
@@ -78,7 +74,9 @@ impl Account {
 
     /// The policy that applies: never `Server`.
     pub fn policy(&self) -> Policy {
-        Some(self.limits().policy).filter(|&own| own != Policy::Server).unwrap_or_else(server_policy)
+        Some(self.limits().policy)
+            .filter(|&own| own != Policy::Server)
+            .unwrap_or_else(|| SERVER_POLICY.get().get())
     }
 
     pub fn set_limits(&self, limits: Limits, always_gauged: bool) {

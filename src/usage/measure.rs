@@ -51,13 +51,13 @@ impl Size {
         Self { bytes, quick: bytes, thorough: bytes, written: 0 }
     }
 
-    /// Looks thoroughly only when an eighth of the key may have changed since the `last` time, so that
+    /// Looks thoroughly only when a sixteenth of the key may have changed since the `last` time, so that
     /// the cost is in proportion to what is written. `prefix` is the length of the namespace's.
     pub fn of(ctx: Ctx, key: Arg, state: KeyState, prefix: usize, last: Option<Self>) -> Option<Self> {
         let overhead = KEY + (key.bytes().len() - prefix) as u64 + TTL * u64::from(state.deadline.is_some());
         let quick = measure(ctx, key)?.max(1);
         let is_alike =
-            |last: &Self| last.written <= last.bytes / 8 && quick.abs_diff(last.quick) <= last.quick / 8;
+            |last: &Self| last.written <= last.bytes / 16 && quick.abs_diff(last.quick) <= last.quick / 16;
         let thorough = match (state.kind, last.filter(is_alike)) {
             (kind, _) if kind == KeyType::String || (kind != KeyType::Stream && state.len <= QUICK) => quick,
             (_, Some(last)) => {

@@ -14,7 +14,7 @@ mod rate;
 mod tally;
 mod touch;
 
-pub use account::{Account, Measured, read_server_policy, server_policy};
+pub use account::{Account, Measured, read_server_policy};
 pub use limits::{Limits, Policy, read_size};
 pub use measure::measure;
 pub use need::{Need, Shortage, When};

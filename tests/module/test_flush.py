@@ -125,6 +125,14 @@ def test_abandoned_flushes_are_one_job(server, root):
     assert root("DBSIZE") == 0
 
 
+def test_the_next_holder_of_the_name_keeps_its_writes(server, root):
+    Scene(server, indexed=True).flush()
+    root("NS.TENANT DELETE a KEEPDATA")
+    assert tenant(server, "a", "ADOPT").pipeline(["APPEND 1 new", "KEYS *"]) == [3, ["1"]]
+    wait_until(lambda: "flush" not in str(root("NS.JOBS")))
+    assert root("KEYS *") == ["a:1"]
+
+
 def test_a_demotion_ends_it_and_the_rest_is_listed_again(start, server, root):
     scene, other = Scene(server, indexed=True), start()
     other.stop()

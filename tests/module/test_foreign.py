@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import wait_until
 from harness.resharding import move_slot
 from harness.ways import shadow_login
 

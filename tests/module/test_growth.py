@@ -7,7 +7,7 @@ import pytest
 
 from harness import Error, wait_until
 from harness.commands import ALL_KEYS, random_commands
-from harness.ways import shadow_login, tenant
+from harness.ways import log_in, shadow_login, tenant
 
 QUOTA = 10 << 20
 KB = "x" * 1000
@@ -206,11 +206,14 @@ def test_random_commands_keep_a_tenant_near_its_quota(start, policy):
 @pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-ttl", "noeviction"])
 def test_random_commands_in_the_shadow_cost_a_growing_production_nothing(start, policy):
     server = start("maxmemory 14mb", f"maxmemory-policy {policy}", "latency-tracking no")
-    root, s, rng = server.root, shadow_login(server), random.Random(2)
+    root, rng = server.root, random.Random(2)
+    run = root.map("NS.LOADTEST START sale")
+    testers = [shadow_login(server), log_in(server, run["username"], run["password"])]
     commands = growing_commands(root, 2)
     for _ in range(400):
-        drive(s, commands, rng)
+        drive(rng.choice(testers), commands, rng)
     for turn in range(600):
-        drive(s, commands, rng)
+        drive(rng.choice(testers), commands, rng)
         assert root.pipeline(f"SET real:{turn}:{n} {KB * 4} EX 500" for n in range(4)) == ["OK"] * 4
-    assert len(root("KEYS real:*")) == 2400 and root.map("NS.LOADTEST STATUS")["dropped"] > 0
+    assert len(root("KEYS real:*")) == 2400
+    assert root.map("NS.LOADTEST STATUS")["dropped"] > root.map("NS.LOADTEST STATUS RUN sale")["dropped"] > 0

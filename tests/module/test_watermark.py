@@ -40,7 +40,8 @@ def test_a_flood_evicts_nothing(server, root, flood):
     assert root("SET", "real:new", VALUE) == "OK"
     assert root.info("stats")["evicted_keys"] == "0"
     assert not any(isinstance(reply, Error) for reply in s.pipeline(["GET k1", "DEL k1 l", "FLUSHALL"]))
-    assert s("SET k v") == "OK"
+    # Large values are freed in the background.
+    wait_until(lambda: s.pipeline(["SET k v"]) == ["OK"])
 
 
 def test_the_alert_reaches_the_log_the_channel_and_status_once(server, root):
