@@ -18,6 +18,7 @@ impl Filter for CommandFilter {
             from_outside(command);
         }
         if flush::is_pending() {
+            flush::before_command(command.name().bytes());
             (1..command.count()).for_each(|index| flush::touch(command.arg(index)));
         }
     }

@@ -15,7 +15,8 @@ from harness import HAS, Client, Error, wait_until
 from harness.ways import use_ns_commands
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 20))
-TENANTS = ["a", "b", "limited"]
+TENANTS = ["a", "b", "limited", "cache"]
+JOBS = 100
 CONFIG = [
     f"io-threads {2 if HAS.sound_threads else 1}",
     "appendonly yes",
@@ -64,6 +65,8 @@ class World:
         self.deadline = time.monotonic() + SECONDS
         self.logins = {name: primary.create_tenant(name) for name in TENANTS}
         primary.root("NS.TENANT SET limited MAXMEMORY 400kb MAXKEYS 200 MAX-TTL 60 MAXRATE 20000")
+        primary.root("NS.TENANT SET cache MAXMEMORY 60kb POLICY allkeys-lru")
+        primary.create_tenant("queue", "POLICY", "noeviction")
         self.logins["shadow.a"] = primary.root.map("NS.LOADTEST LOGIN a")["password"]
         self.hook = use_ns_commands(primary.connect(), primary).hook
 
@@ -123,9 +126,11 @@ class World:
 
     def squeeze(self):
         root = self.primary.root
-        root("CONFIG", "SET", "maxmemory", int(root.info("memory")["used_memory"]) - 300_000)
+        # The server's own eviction would know no tenants.
+        limit = int(root.info("memory")["used_memory"]) - 300_000
+        root("CONFIG", "SET", "maxmemory-policy", "volatile-lru", "maxmemory", limit)
         time.sleep(0.3)
-        root("CONFIG SET maxmemory 0")
+        root("CONFIG SET maxmemory 0 maxmemory-policy allkeys-lru")
 
     def rotate(self):
         self.logins["b"] = self.primary.root.map("NS.TENANT ROTATE b")["app_secret"]
@@ -174,6 +179,7 @@ def test_soak(start):
     # The first half fills caches and pools, and the second must need no more.
     for half in range(2):
         world.deadline = time.monotonic() + SECONDS / 2
+        world.primary.root.pipeline(f"NS.AS queue SET job{n} <queue>" for n in range(JOBS))
         with concurrent.futures.ThreadPoolExecutor(4) as pool:
             workers = [pool.submit(world.work, 4 * half + seed) for seed in range(4)]
             while time.monotonic() < world.deadline:
@@ -194,6 +200,8 @@ def test_soak(start):
         for tenant in TENANTS:
             stored = primary.root("KEYS", f"{tenant}:*")
             assert primary.root("NS.AS", tenant, "DBSIZE") == len(stored)
+        assert all(server.root("NS.AS queue DBSIZE") == JOBS for server in servers)
+        assert sum(server.root.map("NS.USAGE cache")["evicted"] for server in servers) > 0
         if primary is not servers[0]:
             world.fail_over()
         memory.append(memory_without_data(servers[0]))
