@@ -91,9 +91,10 @@ sanitize:
 fuzz:
 	@$(SETUP) build
 	@command -v cargo-fuzz >/dev/null || cargo install cargo-fuzz --locked
-	mkdir -p fuzz/corpus/registry && cp src/tenants/registry-v1.txt fuzz/corpus/registry/
-	cargo +nightly fuzz run rewrite -- -max_total_time=$(or $(SECONDS_EACH),60) -dict=fuzz/rewrite.dict $(ARGS)
-	cargo +nightly fuzz run registry -- -max_total_time=$(or $(SECONDS_EACH),60) $(ARGS)
+	mkdir -p fuzz/corpus/registry && cp src/tenants/registry-v*.txt fuzz/corpus/registry/
+	$(foreach target,$(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs))), \
+		cargo +nightly fuzz run $(target) -- -max_total_time=$(or $(SECONDS_EACH),60) \
+		$(addprefix -dict=,$(wildcard fuzz/$(target).dict)) $(ARGS);)
 
 bench: build
 	cargo build --release --locked --manifest-path bench/load/Cargo.toml --target-dir bench/load/target
