@@ -30,7 +30,6 @@ struct Subscribers {
     /// The epoch of permissions that the last audit began in.
     audited: Cell<u64>,
     to_audit: RefCell<Vec<u64>>,
-    ticks_since_pause: Cell<u8>,
 }
 
 static SUBSCRIBERS: Global<Subscribers> = Global::new();
@@ -210,15 +209,10 @@ pub fn close_all() {
 }
 
 pub fn tick() {
-    let subscribers = SUBSCRIBERS.get();
-    if subscribers.by_client.borrow().is_empty() {
+    if SUBSCRIBERS.get().by_client.borrow().is_empty() {
         return;
     }
-    // A command that a pause has put off runs in the round after the pause ends.
-    subscribers.ticks_since_pause.update(|ticks| if host::is_paused() { 0 } else { ticks.saturating_add(1) });
-    if subscribers.ticks_since_pause.get() > 1 {
-        host::restore_subscribed_modes();
-    }
+    host::restore_subscribed_modes();
     audit();
     if cluster::in_cluster() {
         follow_slots();

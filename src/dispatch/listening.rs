@@ -20,7 +20,6 @@ use crate::spaces::{self, Space};
 pub fn begin(command: &mut Intercepted, request: &Result<Request>, session: &Session) -> Option<Result<()>> {
     let (client, in_transaction) = (session.id, session.in_transaction());
     channels::restore_mode(client);
-    redis72::note_command(client);
     let step = request.as_ref().map_or(Step::Other, |request| step_of(command, request));
     let tracks = tracking::begin_command(client, step, in_transaction);
     session.listens.set(tracks || in_transaction || channels::subscribed_in(client).is_some());
@@ -50,7 +49,7 @@ fn in_subscribed_mode(command: &mut Intercepted, spec: &Spec, start: usize) -> O
     let code = match spec.name.as_str() {
         "ping" if !host::has_subscribed_mode() && command.count() - start <= 2 => {
             argv::unwrap(command, start);
-            command.replace(0, Str::new(redis72::PONG.to_bytes()));
+            command.replace(0, Str::new(redis72::PONG.as_bytes()));
             return Some(Ok(()));
         }
         "ping" | "quit" => return None,

@@ -13,6 +13,7 @@ use super::context::Ctx;
 use super::exported::{self, RawClient, exported};
 use super::global::Global;
 use super::string::Arg;
+use super::subscribed_mode::socket_if_idle;
 
 pub struct Connection {
     pub id: u64,
@@ -100,12 +101,12 @@ pub fn must_log_in(id: u64) -> bool {
     exported::client(id).is_some_and(|client| unsafe { server!(authRequired)(client) } != 0)
 }
 
-/// Puts back into subscribed mode the connections whose command never reached its handler.
+/// Puts back into subscribed mode the connections whose command the server has rejected, as it does
+/// beside a slow script. One whose command a pause has put off is not idle.
 pub fn restore_subscribed_modes() {
-    for connection in CONNECTIONS.get().lifted.take() {
-        if connection.lifted.get() {
-            connection.set_subscribed_mode(true);
-        }
+    let lifted = CONNECTIONS.get().lifted.borrow().clone();
+    for connection in lifted.iter().filter(|connection| socket_if_idle(connection.id).is_some()) {
+        connection.set_subscribed_mode(true);
     }
 }
 

@@ -1,5 +1,7 @@
 """A client-side cache learns of every way in which a key can change, and of no neighbour's key."""
 
+import random
+
 import pytest
 
 from harness import wait_until
@@ -221,3 +223,42 @@ def test_invalidations_beside_a_slow_script_reach_their_own_client(server, conne
         pass
     root("SCRIPT KILL")
     assert ["Script killed" in str(frame) for frame in heard(other)] == [True]
+
+
+@pytest.mark.parametrize("options", ["", "NOLOOP", "BCAST NOLOOP"])
+def test_a_cache_that_heeds_its_invalidations_is_never_stale(connect, root, options):
+    root("NS.TENANT SET a MAXKEYS 6 POLICY allkeys-random")
+    root("CONFIG SET tracking-table-max-keys 5")
+    client, writer, rng, cached = tracking(connect("a"), options), connect("a"), random.Random(options), {}
+    keys, hits = [f"k{number}" for number in range(9)], 0
+
+    def replies(*commands):
+        """Yields each reply, having dropped what the frames before it invalidate."""
+        for frame in heard(client, *commands):
+            if not (isinstance(frame, list) and frame[:1] == ["invalidate"]):
+                yield frame
+                continue
+            for key in frame[1] or list(cached):
+                cached.pop(key, None)
+
+    for step in range(600):
+        key, other = rng.sample(keys, 2)
+        write = rng.choice([f"SET {other} {step}", f"SET {key} {step}", f"DEL {other}", f"SETNX {other} x"])
+        if rng.random() < 0.35:
+            writer.pipeline([rng.choice([write, write, write, f"RENAME {key} {other}", "FLUSHDB"])])
+        else:
+            script = "redis.call(unpack(ARGV)) return {redis.call('GET', KEYS[1])}"
+            batch = rng.choice([
+                [f"MGET {key}"], [f"MGET {key}"], [write, f"MGET {key}"], ["MULTI", write, f"GET {key}", "EXEC"],
+                [["EVAL", script, 1, key, *write.split()]],
+            ])  # fmt: skip
+            if batch != [f"MGET {key}"]:
+                cached.pop(write.split()[1], None)
+            for number, reply in enumerate(replies(*batch), 1):
+                if number == len(batch) and isinstance(reply, list):
+                    cached[key] = reply[-1]
+        actual = dict(zip(keys, writer("MGET", *keys), strict=True))
+        assert list(replies()) == []
+        assert cached.items() <= actual.items(), step
+        hits += len(cached)
+    assert hits > 600

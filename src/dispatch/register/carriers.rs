@@ -31,10 +31,7 @@ pub fn register(ctx: Ctx) -> Result<()> {
         &internal("no-auth pubsub deny-script", "pubsub slow"),
     )?;
     if !host::has_subscribed_mode() {
-        ctx.create_command::<redis72::Pong>(
-            &redis72::PONG.to_string_lossy(),
-            &internal("no-auth fast", "connection fast"),
-        )?;
+        ctx.create_command::<redis72::Pong>(redis72::PONG, &internal("no-auth fast", "connection fast"))?;
     }
     ctx.create_command::<Relay>(TRACKING_CARRIER, &internal("deny-script", "connection slow"))
 }
