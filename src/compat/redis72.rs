@@ -2,22 +2,22 @@
 //! that mode's `PING` and its buffer limit, and uses the mode itself only to exempt a client from `timeout`.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
 
 use crate::error::Result;
 use crate::host::{self, Arg, Connection, Ctx, Event, Global, Handler, Value, subscribed_mode};
 
 /// What a subscriber's `PING` is renamed to.
-pub const PONG: &CStr = c"ns.call-pong";
+pub const PONG: &str = "ns.call-pong";
 
 pub struct Pong;
 
 impl Handler for Pong {
     fn run(ctx: Ctx, args: &[Arg]) -> Result<()> {
-        subscribed_mode::leave_now();
         ctx.reply(&Value::Array(vec![
             "pong".into(),
             args.get(1).map_or(&[][..], |text| text.bytes()).into(),
@@ -65,7 +65,9 @@ struct Idlers {
     has_timeout: Cell<Option<bool>>,
     /// Subscribers outside the mode, each with whether it has sent a command since the last tick.
     exposed: RefCell<HashMap<u64, bool>>,
-    exempt: RefCell<HashSet<u64>>,
+    /// Those in the mode, with their sockets. They must leave it before the server reads their next command.
+    exempt: RefCell<HashMap<u64, i32>>,
+    sockets: RefCell<Option<(Poll, Events)>>,
 }
 
 static IDLERS: Global<Idlers> = Global::new();
@@ -80,21 +82,11 @@ pub fn note_subscriber(client: u64, subscribes: bool) {
     }
 }
 
-/// For each command of a connection that has subscribed, before the filter changes it.
-#[inline]
-pub fn note_command(client: u64) {
-    if !host::has_subscribed_mode()
-        && !host::is_yielding()
-        && IDLERS.get().exempt.borrow_mut().remove(&client)
-    {
-        subscribed_mode::leave_in_filter(client, PONG);
-    }
-}
-
 pub fn on_server_event(event: &Event) {
     match *event {
         Event::Tick => exempt_idlers(false),
-        Event::Disconnected(client) => _ = IDLERS.get().exempt.borrow_mut().remove(&client),
+        Event::AfterSleep => wake_idlers(),
+        Event::Disconnected(client) => forget(client),
         Event::Configured(b"client-output-buffer-limit") => LIMITS.get().set(None),
         // The server's next look at its clients comes before our next tick.
         Event::Configured(b"timeout") => {
@@ -113,14 +105,65 @@ fn exempt_idlers(at_once: bool) {
     let has_timeout =
         idlers.has_timeout.get().unwrap_or_else(|| Ctx::background().server_setting(b"timeout") != Some(0));
     idlers.has_timeout.set(Some(has_timeout));
-    if has_timeout {
-        let mut exposed = idlers.exposed.take();
-        exposed.retain(|&client, is_active| {
-            let entered =
-                (!std::mem::take(is_active) || at_once) && subscribed_mode::enter_while_idle(client);
-            idlers.exempt.borrow_mut().extend(entered.then_some(client));
-            !entered
-        });
-        idlers.exposed.replace(exposed);
+    if !has_timeout {
+        return;
+    }
+    let mut exposed = idlers.exposed.take();
+    exposed
+        .retain(|&client, is_active| !((!std::mem::take(is_active) || at_once) && exempt(client).is_some()));
+    idlers.exposed.replace(exposed);
+    // With I/O threads, the server has yet to read what woke it for this round.
+    wake_idlers();
+}
+
+fn exempt(client: u64) -> Option<()> {
+    let idlers = IDLERS.get();
+    if idlers.sockets.borrow().is_none() {
+        idlers.sockets.replace(Some((Poll::new().ok()?, Events::with_capacity(1024))));
+    }
+    let socket = subscribed_mode::set_while_idle(client, true)?;
+    let sockets = idlers.sockets.borrow();
+    if idlers.exempt.borrow_mut().insert(client, socket).is_none()
+        && sockets
+            .as_ref()?
+            .0
+            .registry()
+            .register(&mut SourceFd(&socket), Token(client as usize), Interest::READABLE)
+            .is_err()
+    {
+        idlers.exempt.borrow_mut().remove(&client);
+        return subscribed_mode::set_while_idle(client, false).and(None);
+    }
+    Some(())
+}
+
+/// Takes those with input out of the mode. All that the server is about to read has arrived by now.
+#[inline]
+fn wake_idlers() {
+    let idlers = IDLERS.get();
+    while !idlers.exempt.borrow().is_empty() {
+        let mut woken = Vec::new();
+        if let Some((poll, events)) = &mut *idlers.sockets.borrow_mut()
+            && poll.poll(events, Some(Duration::ZERO)).is_ok()
+        {
+            woken.extend(events.iter().map(|event| event.token().0 as u64));
+        }
+        if woken.is_empty() {
+            return;
+        }
+        for client in
+            woken.into_iter().filter(|&client| subscribed_mode::set_while_idle(client, false).is_some())
+        {
+            forget(client);
+        }
+    }
+}
+
+fn forget(client: u64) {
+    let idlers = IDLERS.get();
+    if let (Some(socket), Some((poll, _))) =
+        (idlers.exempt.borrow_mut().remove(&client), &*idlers.sockets.borrow())
+    {
+        _ = poll.registry().deregister(&mut SourceFd(&socket));
     }
 }
