@@ -89,8 +89,12 @@ fn note_foreign(
 fn is_a_client_s_data(command: &Intercepted, spec: &Spec, session: Option<&Session>) -> bool {
     let only_reads = spec.rule.growth == Growth::BitField && demand(spec, command).extent == 0;
     // Not another module's, nor the primary's, a slot migration's or the AOF's.
-    let is_client = session.is_some()
-        || ((host::script_is_running() || !host::knows_callers())
-            && !Ctx::background().state().intersects(State::REPLICA | State::LOADING));
+    let is_client = match session {
+        Some(session) => !host::is_from_a_server(session.id),
+        None => {
+            (host::script_is_running() || !host::knows_callers())
+                && !Ctx::background().state().intersects(State::REPLICA | State::LOADING)
+        }
+    };
     is_client && !only_reads
 }

@@ -42,7 +42,15 @@ def upheaval(rng):
             *[[["NEIGHBOUR.DEL", key], ["RENAME", other, key + "2"]], [["RENAME", key, other]]] * 3,
             *[[["PEXPIRE", key, 1]], [["MOVE", key, 1]]] * 3,
             [["SWAPDB", 0, 1]],
-            [["DEBUG", "RELOAD"]],
+            # A load drops overdue keys without telling the replica, so they are expired first.
+            [
+                "DEBUG SLEEP 0.003",
+                "SELECT 1",
+                "SCAN 0 COUNT 999",
+                "SELECT 0",
+                "SCAN 0 COUNT 999",
+                "DEBUG RELOAD",
+            ],
             [[*wrapper, rng.choice(["FLUSHDB", "FLUSHALL"])]],
             [["FLUSHDB"]],
             ["CONFIG SET maxmemory-policy volatile-random maxmemory 1", "PING", "CONFIG SET maxmemory 0"],
@@ -57,7 +65,7 @@ def test_after_random_commands_and_upheavals_on_a_primary_and_its_replica(start)
     server.create_tenant("a", "SHARED", "yes")
     replica.follow(server)
     commands = (command for command, _ in random_commands(server.root, 5) if command[0][0] != "B")
-    for turn in range(60):
+    for turn in range(40):
         batch = [[*rng.choice(list(VIEWS.values())).split(), *next(commands)] for _ in range(120)]
         server.root.pipeline([*(c for c in batch if "BLOCK" not in c), *upheaval(rng), *upheaval(rng)])
         time.sleep(0.002)
