@@ -34,6 +34,12 @@ pub fn is_yielding() -> bool {
     exported().isInsideYieldingLongCommand.is_none_or(|ask| unsafe { ask() } != 0)
 }
 
+/// Whether a connection carries another server's data, as that of Valkey's slot migration does.
+pub fn is_from_a_server(id: u64) -> bool {
+    // SAFETY: the client was just found.
+    client(id).zip(exported().mustObeyClient).is_some_and(|(client, ask)| unsafe { ask(client) } != 0)
+}
+
 /// Tells one client from all others that exist at the same time.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ClientIdentity(RawClient);

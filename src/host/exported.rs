@@ -60,6 +60,7 @@ exported! {
     lazyfreeGetPendingObjectsCount: fn() -> usize;
     getClientOutputBufferMemoryUsage: fn(RawClient) -> usize;
     freeClientAsync: fn(RawClient);
+    mustObeyClient: fn(RawClient) -> c_int;
     postExecutionUnitOperations: fn();
     propagatePendingCommands: fn();
     authRequired: fn(RawClient) -> c_int;

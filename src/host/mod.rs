@@ -54,8 +54,8 @@ pub use blocking::{Parked, Waiter};
 pub use bus::{listen_to_bus, peers, send_on_bus};
 pub use call::{CallFlags, Reply, ReplyKind, ReplyRef};
 pub use client::{
-    ClientIdentity, can_confine_scripts, is_yielding, protecting, reprocess, script_is_running,
-    script_is_slow,
+    ClientIdentity, can_confine_scripts, is_from_a_server, is_yielding, protecting, reprocess,
+    script_is_running, script_is_slow,
 };
 pub use client_name::{client_name, set_client_name};
 pub use command::Handler;
