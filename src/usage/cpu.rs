@@ -18,6 +18,9 @@ pub const OVER_CPU: Error = Error::fixed(
 
 /// In nanoseconds, as are all times here.
 const SETTLE_AFTER: u64 = 1_000_000;
+/// A stretch longer than this may include a sleep, or a wait for a processor. Its neighbours in the
+/// same settlement must not pay for that.
+const MAY_HAVE_WAITED: u64 = 200_000;
 /// The most that reading a small request and writing its reply is taken to cost.
 const MOST_FOR_A_TURN: u64 = 30_000;
 /// Reading a large request is taken to cost at most this many times as much as running it.
@@ -203,7 +206,15 @@ impl Stopwatch {
 
     fn lap(&self) {
         let now = clock::elapsed();
-        self.add(now - self.since.replace(now));
+        if let Some(meter) = &*self.running.borrow() {
+            let mut time = now - self.since.get();
+            if time > MAY_HAVE_WAITED {
+                let (_, cpu_then) = self.settled_at.get();
+                time = time.min(clock::thread_cpu().saturating_sub(cpu_then + self.total().time));
+            }
+            meter.open.update(|share| Share { time: share.time + time, ..share });
+        }
+        self.since.set(now);
     }
 
     fn stop(&self) {
@@ -217,24 +228,15 @@ impl Stopwatch {
         self.awake.update(|awake| awake + now.saturating_sub(self.woke_at.replace(now)));
     }
 
-    fn add(&self, time: u64) {
-        if let Some(meter) = &*self.running.borrow() {
-            meter.open.update(|share| Share { time: share.time + time, ..share });
-        }
-    }
-
     fn wake(&self) {
-        let (now, (then, cpu_then)) = (clock::elapsed(), self.settled_at.get());
         // Commands also run between the event before the sleep and the sleep itself.
-        let unslept = if self.running.borrow().is_some() { now - self.since.get() } else { 0 };
-        let cpu = (now - then >= SETTLE_AFTER || unslept > MOST_FOR_A_TURN).then(clock::thread_cpu);
-        if unslept > 0 {
-            let unclaimed = cpu.map(|cpu| cpu.saturating_sub(cpu_then + self.total().time));
-            self.add(unclaimed.map_or(unslept, |unclaimed| unclaimed.min(unslept)));
-            self.stop();
-        }
+        self.lap();
+        self.stop();
+        let (now, (then, _)) = (self.since.get(), self.settled_at.get());
         self.woke_at.set(now);
-        cpu.inspect(|&cpu| self.settle(now, cpu));
+        if now - then >= SETTLE_AFTER {
+            self.settle(now, clock::thread_cpu());
+        }
     }
 
     fn total(&self) -> Share {
