@@ -20,3 +20,8 @@ def exchange(client: Client, *commands: Command) -> list[tuple[bytes, Any]]:
 def heard(client: Client, *commands: Command) -> list[Any]:
     """The frames that were waiting for it, and those that these commands bring."""
     return [frame for _, frame in exchange(client, *commands)]
+
+
+def subscribed(client: Client, *commands: Command) -> Client:
+    assert all("subscribe" in frame[0] for frame in heard(client, *commands))
+    return client

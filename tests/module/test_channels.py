@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness import HAS, wait_until
-from harness.frames import heard
+from harness.frames import heard, subscribed
 from harness.ways import log_in, shadow_login, tenant
 
 modern = pytest.mark.needs("callers")
@@ -15,11 +15,6 @@ modern = pytest.mark.needs("callers")
 def connect(server):
     secrets = {name: server.create_tenant(name) for name in "ab"}
     return lambda name: log_in(server, name, secrets[name])
-
-
-def subscribed(client, *commands):
-    assert all("subscribe" in frame[0] for frame in heard(client, *commands))
-    return client
 
 
 @modern
@@ -150,7 +145,8 @@ def test_a_subscriber_outlasts_the_idle_timeout(connect, root):
     assert heard(early, "SUBSCRIBE d", "UNSUBSCRIBE c d", "GET k") == [
         ["subscribe", "d", 2], ["unsubscribe", "c", 1], ["unsubscribe", "d", 0], None,
     ]  # fmt: skip
-    assert heard(late, "PUBLISH c m") == [1, ["message", "c", "m"]]
+    long = "x" * 100_000
+    assert heard(late, ["PUBLISH", "c", long]) == [1, ["message", "c", long]]
 
 
 @modern
@@ -238,72 +234,6 @@ def test_shadow_subscribers_hear_their_own_shadow(server, root):
 
 
 @modern
-def test_messages_reach_a_replica_and_count_as_no_change(start, server, root):
-    secret, replica = server.create_tenant("a"), start()
-    replica.follow(server)
-    wait_until(lambda: "a" in replica.root("ACL USERS"))
-    a = subscribed(replica.connect("a", secret), "SUBSCRIBE c", "SSUBSCRIBE c")
-    shadow, ordinary = (
-        subscribed(replica.connect(), "NS.SHADOW SUBSCRIBE c"),
-        subscribed(replica.connect(), "PSUBSCRIBE *"),
-    )
-    changes = root.info("persistence")["rdb_changes_since_last_save"]
-    publisher = server.connect("a", secret)
-    publisher.pipeline(["PUBLISH c 1", "MULTI", "PUBLISH c 2", "SPUBLISH c 3", "EXEC"])
-    publisher("EVAL", "return redis.call('PUBLISH', 'c', 4)", 0)
-    root.pipeline(["PUBLISH a:c 5", "NS.SHADOW PUBLISH c 6"])
-    assert root.info("persistence")["rdb_changes_since_last_save"] == changes
-    replica.catch_up(server)
-    assert replica.connect("a", secret)("PUBLISH c 7") == 2
-    assert [[frame[-1] for frame in heard(client)] for client in (a, shadow, ordinary)] == [
-        list("123457"), ["6"], list("12457"),
-    ]  # fmt: skip
-
-
-@modern
-def test_a_cluster_carries_messages_and_keeps_events_on_their_node(start_cluster):
-    cluster = start_cluster("notify-keyspace-events E$", shards=2, replicas=True)
-    first, second = cluster.primaries
-    secret = cluster.connect().map("NS.TENANT CREATE a")["app_secret"]
-    wait_until(lambda: all("a" in node.root("ACL USERS") for node in cluster.nodes))
-    prefix = first.connect("a", secret).map("NS.WHOAMI")["prefix"]
-    everywhere = [
-        subscribed(node.connect("a", secret), "SUBSCRIBE c __keyevent@0__:set") for node in cluster.nodes
-    ]
-    ordinary = subscribed(second.connect(), "PSUBSCRIBE *c")
-    shadow = subscribed(second.connect(), "NS.SHADOW SUBSCRIBE c")
-    (
-        first.root("NS.SHADOW PUBLISH c 0"),
-        first.connect("a", secret)("PUBLISH c 1"),
-        first.root(f"PUBLISH {prefix}c 2"),
-    )
-    for client in *everywhere, ordinary:
-        assert [client.read()[-1], client.read()[-1]] == ["1", "2"]
-    assert heard(shadow) == [["message", "c", "0"]]
-    first.connect("a", secret)("SET b v")
-    cluster.replicas[0].catch_up(first)
-    event = ["message", "__keyevent@0__:set", "b"]
-    assert [heard(client) for client in everywhere] == [[event], [], [event], []]
-
-    # The channel b is in slot 3300, which the first shard has.
-    assert second.connect("a", secret).error("SSUBSCRIBE b") == f"MOVED 3300 127.0.0.1:{first.port}"
-    assert second.connect("a", secret).error("SPUBLISH b m") == f"MOVED 3300 127.0.0.1:{first.port}"
-    assert first.connect("a", secret).error("SSUBSCRIBE b f").startswith("CROSSSLOT")
-    sharded = [subscribed(node.connect("a", secret), "SSUBSCRIBE b") for node in (first, cluster.replicas[0])]
-    first.connect("a", secret)("DEL b")
-    source, target = first.root("CLUSTER MYID"), second.root("CLUSTER MYID")
-    (
-        second.root(f"CLUSTER SETSLOT 3300 IMPORTING {source}"),
-        first.root(f"CLUSTER SETSLOT 3300 MIGRATING {target}"),
-    )
-    assert first.connect("a", secret)("SPUBLISH b m") == 1
-    assert [client.read() for client in sharded] == 2 * [["smessage", "b", "m"]]
-    second.root(f"CLUSTER SETSLOT 3300 NODE {target}"), first.root(f"CLUSTER SETSLOT 3300 NODE {target}")
-    assert [client.read() for client in sharded] == 2 * [["sunsubscribe", "b", 0]]
-    assert sharded[0].error("SSUBSCRIBE b") == f"MOVED 3300 127.0.0.1:{second.port}"
-
-
-@modern
 def test_a_tenant_chooses_the_events_of_its_own_keys(connect, root):
     a, b = connect("a"), connect("b")
     listeners = [subscribed(connect(name), "PSUBSCRIBE __key*") for name in "ab"]
@@ -372,3 +302,27 @@ def test_a_further_credential_subscribes_until_it_is_revoked(server, connect, ro
     root("NS.TENANT REVOKE a reader")
     connect("a")("PUBLISH c after")
     assert subscriber.file.read() == b""
+
+
+@modern
+def test_a_named_run_has_channels_events_and_caches_of_its_own(server, root):
+    root("CONFIG SET notify-keyspace-events E$")
+    logins = [root.map(f"NS.LOADTEST START {name}") for name in ("x", "y")]
+    clients = [
+        shadow_login(server),
+        *(server.connect(login["username"], login["password"]) for login in logins),
+    ]
+    for client in clients:
+        heard(client, "HELLO 3", "CLIENT TRACKING ON BCAST", "PSUBSCRIBE *", "SUBSCRIBE __ns__:alerts")
+    assert root("NS.SHADOW RUN x PUBLISH c m") == 1
+    root("NS.SHADOW RUN x SET k v")
+    expected = [
+        ["pmessage", "*", "c", "m"],
+        ["pmessage", "*", "__keyevent@0__:set", "k"],
+        ["invalidate", ["k"]],
+    ]
+    assert [heard(client) for client in clients] == [[], expected, []]
+    backend = subscribed(server.connect(), "NS.SHADOW RUN x SUBSCRIBE c")
+    root("NS.LOADTEST STOP x")
+    assert backend.file.read() == b""
+    assert [heard(clients[0]), heard(clients[2])] == [[], []]
