@@ -23,6 +23,9 @@ pub fn fork(work: impl FnOnce(UnixStream)) -> io::Result<Child> {
         0 => {
             // So that its writes fail if the server dies.
             drop(output);
+            // Where cores are few, the server and its clients go first.
+            // SAFETY: takes a number, and a failure changes nothing.
+            unsafe { libc::nice(10) };
             guarded(|| work(input));
             // SAFETY: this is the child.
             unsafe { api!(RedisModule_ExitFromChild)(0) };

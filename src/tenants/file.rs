@@ -18,7 +18,7 @@ use super::record::Record;
 use crate::error::{Result, error};
 use crate::namespace::LayoutSettings;
 
-const MAGIC: &str = "redis-ns-registry";
+pub const MAGIC: &str = "redis-ns-registry";
 const VERSION: &str = "2";
 /// Its records lack some fields, and get them as they are read. The first change rewrites the file.
 const OLD_VERSION: &str = "1";

@@ -12,7 +12,7 @@ use super::record::Record;
 use super::registry;
 use super::watch::{Calls, Watch};
 use crate::error::{Error, Result};
-use crate::host::{self, Ctx, Global, State};
+use crate::host::{self, Arg, Ctx, Global, State, Str, User};
 use crate::{cluster, settings, tasks};
 
 const NAME: &str = "ns_registry_";
@@ -67,6 +67,20 @@ pub fn read() -> impl Iterator<Item = Result<Contents>> {
         let lines = code.split_inclusive(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(COMMENT));
         file::parse(&lines.collect::<Vec<_>>().concat())
     })
+}
+
+/// Takes the code of a `FUNCTION LOAD`, or `None` for a dump, which cannot be looked into. A forged part
+/// that a snapshot caught before it was undone would be believed at the next load.
+pub fn check_function_source(user: Arg, db: i32, code: Option<&[u8]>) -> Result<()> {
+    let may_be_registry =
+        code.is_none_or(|code| memchr::memmem::find(code, file::MAGIC.as_bytes()).is_some());
+    let set_user = [b"acl".as_slice(), b"setuser", b"someone"].map(Str::new);
+    if may_be_registry && User::with(user, |user| user.may_run(db, Str::as_args(&set_user))) != Some(true) {
+        return Err(Error::fixed(
+            "NOPERM this could replace the registry of tenants, so it needs a user that may run ACL SETUSER",
+        ));
+    }
+    Ok(())
 }
 
 pub fn was_read() -> bool {

@@ -46,6 +46,7 @@ pub use commit::{commit, commit_anywhere};
 pub use connections::{client_count, confirm_login};
 #[cfg(fuzzing)]
 pub use file::parse as parse_registry;
+pub use library::check_function_source;
 pub use login::{Verdict, on_auth};
 pub use record::{Life, PAUSE_SWITCH, Record, check_id, is_token};
 #[allow(unused_imports)]

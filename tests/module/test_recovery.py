@@ -63,6 +63,16 @@ def test_many_tenants_come_back_and_a_flush_of_functions_is_undone(server, root)
     assert len(server.root("NS.TENANT LIST")) == 100 and can_log_in(server, "s99")
 
 
+@pytest.mark.needs("callers")
+def test_only_a_user_that_can_make_users_can_plant_a_registry(server, root):
+    server.create_tenant("a")
+    app, code = server.user("app", "+@all -@admin ~app:*"), root("FUNCTION LIST WITHCODE")[0][-1]
+    dump = root("FUNCTION DUMP")
+    for command in ["LOAD", "REPLACE", code], ["RESTORE", dump, "REPLACE"]:
+        assert "registry of tenants" in app.error("FUNCTION", *command) and root("FUNCTION", *command)
+    assert app("FUNCTION", "LOAD", "#!lua name=own\nredis.register_function('f', function() end)") == "own"
+
+
 @pytest.mark.parametrize("stale", [FILE, "dump.rdb"])
 def test_a_revoked_secret_stays_revoked_if_either_copy_knows_it(server, root, tmp_path, stale):
     root.pipeline(["NS.TENANT APPLY a SECRET old", "NS.TENANT GRANT a x SECRET granted"])
