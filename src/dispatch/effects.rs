@@ -45,6 +45,10 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
                 command.insert(3, Str::new(rule));
             }
         }
+        (Some(Effect::LoadFunctions), Some(session)) => {
+            let code = is_word(command.at(1), "load").then(|| command.at(command.count() - 1));
+            tenants::check_function_source(session.credential().name.arg(), session.database(), code)?
+        }
         (Some(Effect::GetKeys), _) => unwrap_question(command)?,
         (Some(Effect::Echo), None)
             if tenants::is_sync(command.at(1)) || channels::is_envelope(command.at(1)) =>

@@ -128,6 +128,7 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "echo" => noticed(Effect::Echo),
         "script|load" => noticed(Effect::ScriptLoad),
         "command|getkeys" | "command|getkeysandflags" => noticed(Effect::GetKeys),
+        "function|load" | "function|restore" => Rule { effect: Some(Effect::LoadFunctions), ..usual },
         "acl|setuser" => Rule { effect: Some(Effect::SetUser), ..usual },
         "config|set" => Rule { effect: Some(Effect::ConfigSet), ..answer(Answer::ConfigSet) },
         "ping" | "quit" | "time" | "role" | "unwatch" | "wait" | "waitaof" | "readonly" | "readwrite"

@@ -204,6 +204,7 @@ pub enum Effect {
     Select,
     ConfigSet,
     SetUser,
+    LoadFunctions,
     Echo,
     ScriptLoad,
     GetKeys,
