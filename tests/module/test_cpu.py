@@ -178,8 +178,12 @@ def test_with_io_threads(start):
     server = start("io-threads 3", "busy-reply-threshold 300")
     server.root.pipeline(["CONFIG SET events-per-io-thread 0"])
     a, b = tenant(server, "a"), tenant(server, "b")
-    # Valkey's main thread spins while it waits for the others, which is nobody's time.
-    assert 0.5 < share_charged(server, "a", lambda: [spin(a, 1_000_000) for _ in range(8)]) < 1.02
+    # Valkey's main thread spins while it waits for the others, so a server without them is the measure.
+    plain = start()
+    spent = main_thread_usec(plain)
+    for _ in range(16):
+        spin(a, 1_000_000), spin(plain.root, 1_000_000)
+    assert 0.6 < charged(server, "a") / (main_thread_usec(plain) - spent) < 1.6
     assert share_charged(server, "a", lambda: (a("GET k"), time.sleep(0.15), spin(b, 8_000_000))) < 0.05
     server.root("NS.TENANT SET a MAXCPU 1")
     endless = ["EVAL", "redis.call('SET', 'k', 'v') while true do end", 0]
