@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from harness import HAS, Error, StartError, free_port, wait_until
+from harness.logins import can_log_in
 
 pytestmark = pytest.mark.needs("callers")
 
@@ -19,13 +20,6 @@ def cluster(start_cluster):
 
 def create(cluster, name, *options):
     return cluster.connect().map("NS.TENANT", "CREATE", name, *options)["app_secret"]
-
-
-def can_log_in(node, secret):
-    client = node.connect()
-    reply = client.pipeline([["AUTH", secret]])
-    client.close()
-    return reply == ["OK"]
 
 
 def total(cluster, *command):

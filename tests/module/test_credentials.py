@@ -5,15 +5,12 @@ import hashlib
 import pytest
 
 from harness import wait_until
+from harness.logins import can_log_in
 from harness.ways import log_in
 
 
 def sha256(secret):
     return hashlib.sha256(secret.encode()).hexdigest()
-
-
-def can_log_in(server, *credentials):
-    return server.connect().pipeline([["AUTH", *credentials]]) == ["OK"]
 
 
 def test_apply_makes_a_tenant_so_whatever_it_was(server, root):

@@ -6,16 +6,10 @@ import time
 import pytest
 
 from harness import wait_until
+from harness.logins import can_log_in
 from harness.ways import log_in, tenant
 
 FILE = "ns-registry.db"
-
-
-def can_log_in(server, *credentials):
-    client = server.connect()
-    reply = client.pipeline([["AUTH", *credentials]])
-    client.close()
-    return reply == ["OK"]
 
 
 def lose_the_file(server):

@@ -10,16 +10,10 @@ import time
 import pytest
 
 from harness import SERVER, Client, StartError, free_port, wait_until
+from harness.logins import can_log_in
 from harness.ways import log_in
 
 FILE = "ns-registry.db"
-
-
-def can_log_in(server, *credentials):
-    client = server.connect()
-    reply = client.pipeline([["AUTH", *credentials]])
-    client.close()
-    return reply == ["OK"]
 
 
 def test_a_tenant_survives_all_that_takes_keys_and_users(start):

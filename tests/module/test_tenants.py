@@ -9,13 +9,10 @@ import time
 import pytest
 
 from harness import HAS, Client, free_port, wait_until
+from harness.logins import can_log_in
 from harness.ways import log_in, shadow_login, tenant, use_ns_commands
 
 BROUGHT = "sk_" + "ab" * 16
-
-
-def can_log_in(server, *credentials):
-    return server.connect().pipeline([["AUTH", *credentials]]) == ["OK"]
 
 
 def test_create_shows_the_secret_once(root):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import LIBRARY, wait_until
+from harness.logins import can_log_in
 from harness.ways import log_in
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -82,25 +83,19 @@ def upgrade(node, released, *config):
     node.start()
 
 
-def logs_in(node, secret):
-    client = node.connect()
-    reply = client.pipeline([["AUTH", secret]])
-    client.close()
-    return reply == ["OK"]
-
-
 @pytest.mark.timeout(900)
 def test_upgrading_a_replicated_pair_loses_no_login(start, released):
     old = f"loadmodule {released}"
     first = start(old, module=False)
     second = start(old, f"replicaof 127.0.0.1 {first.port}", module=False)
-    secrets = [first.create_tenant("a", "MAXKEYS", 5), first.root.map("NS.LOADTEST LOGIN")["password"]]
-    first.root("NS.AS a SET k v"), second.catch_up(first)
+    secrets = [first.create_tenant("a"), first.root.map("NS.LOADTEST LOGIN")["password"]]
+    first.root("NS.TENANT SET a MAXKEYS 5"), first.root("NS.AS a SET k v"), second.catch_up(first)
 
     upgrade(second, released)
-    secrets.append(first.create_tenant("b", "MAXMEMORY", "1mb"))
+    secrets.append(first.create_tenant("b"))
+    first.root("NS.TENANT SET b MAXMEMORY 1mb")
     second.catch_up(first)
-    wait_until(lambda: all(logs_in(second, secret) for secret in secrets))
+    wait_until(lambda: all(can_log_in(second, secret) for secret in secrets))
     first.root("FAILOVER")
     wait_until(
         lambda: (
@@ -109,7 +104,7 @@ def test_upgrading_a_replicated_pair_loses_no_login(start, released):
         )
     )
     secrets.append(second.create_tenant("c"))
-    wait_until(lambda: logs_in(first, secrets[-1]))
+    wait_until(lambda: can_log_in(first, secrets[-1]))
     upgrade(first, released, f"replicaof 127.0.0.1 {second.port}")
     first.catch_up(second)
 
@@ -117,7 +112,9 @@ def test_upgrading_a_replicated_pair_loses_no_login(start, released):
     settings = {name: (record["shared"], record["policy"]) for name, record in records(first).items()}
     assert settings == {"a": ("yes", "noeviction"), "b": ("yes", "noeviction"), "c": ("no", "server")}
     for node in first, second:
-        assert all(logs_in(node, secret) for secret in secrets) and log_in(node, secrets[0])("GET k") == "v"
+        assert (
+            all(can_log_in(node, secret) for secret in secrets) and log_in(node, secrets[0])("GET k") == "v"
+        )
 
 
 @pytest.mark.needs("callers")
@@ -133,7 +130,7 @@ def test_upgrading_a_cluster_loses_no_login(start_cluster, released):
     def check_logins():
         cluster.wait_until_up()
         secrets.append(cluster.connect().map("NS.TENANT", "CREATE", f"t{len(secrets)}")["app_secret"])
-        wait_until(lambda: all(logs_in(node, secret) for node in cluster.nodes for secret in secrets))
+        wait_until(lambda: all(can_log_in(node, secret) for node in cluster.nodes for secret in secrets))
 
     for primary, replica in zip(cluster.primaries, cluster.replicas, strict=True):
         upgrade(replica, released), replica.catch_up(primary)
