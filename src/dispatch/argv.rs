@@ -100,11 +100,14 @@ const SCRATCH_KEPT: usize = 64 * 1024;
 
 #[inline(always)]
 pub fn add_prefix(command: &mut impl Editable, keys: &Keys, prefix: &Prefix) {
+    keys.all().for_each(|(index, _)| prefix_one(command, index, prefix));
+}
+
+#[inline(always)]
+pub fn prefix_one(command: &mut impl Editable, index: usize, prefix: &Prefix) {
     let scratch = &mut *SCRATCH.get().borrow_mut();
-    for (index, _) in keys.all() {
-        let stored = Str::new(prefix.store(Logical(command.at(index)), scratch).0);
-        command.put(index, stored);
-    }
+    let stored = Str::new(prefix.store(Logical(command.at(index)), scratch).0);
+    command.put(index, stored);
     if scratch.capacity() > SCRATCH_KEPT {
         *scratch = Vec::new();
     }

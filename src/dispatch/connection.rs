@@ -6,11 +6,11 @@ use super::pipeline::{self, Sender};
 use super::script::scope;
 use super::session::Session;
 use super::world::Setting;
-use super::{argv, effects, handoff, listening, lookahead, metering, ordinary, transaction};
+use super::{argv, effects, handoff, listening, lookahead, metering, ordinary, routine, transaction};
 use crate::error::Result;
 use crate::host::{self, Intercepted};
 use crate::policy::Moment;
-use crate::rewrite::{Args, Effect, Entry, Flags, Kind, Request};
+use crate::rewrite::{Args, Effect, Entry, Flags, Kind, Request, Route};
 use crate::usage::cpu;
 
 #[inline(always)]
@@ -33,7 +33,27 @@ pub fn intercept(command: &mut Intercepted, session: &Session) {
                 handoff::refuse(command, Some(session), &error);
             }
         }
+        Some(entry @ Entry { spec, explicit, .. })
+            if spec.is_routine && (explicit || session.is_confined()) =>
+        {
+            unwrapped(command, commands, entry, session)
+        }
         entry => change(command, commands, entry, session),
+    }
+}
+
+/// A data command for the caller's own namespace.
+#[inline(never)]
+fn unwrapped(
+    command: &mut Intercepted,
+    commands: &'static Commands,
+    entry: Entry<'static>,
+    session: &Session,
+) {
+    let request =
+        Request { spec: entry.spec, start: 0, route: Route { explicit: entry.explicit, ..Route::default() } };
+    if !routine::from_connection(command, commands, request, session) {
+        change(command, commands, Some(entry), session);
     }
 }
 
@@ -45,8 +65,25 @@ fn change(
     entry: Option<Entry<'static>>,
     session: &Session,
 ) {
-    let is_yielding = host::is_yielding();
     let request = commands.catalogue.request(entry, command);
+    if let Ok(wrapped) = request.as_ref()
+        && wrapped.start > 0
+        && routine::from_connection(command, commands, *wrapped, session)
+    {
+        return;
+    }
+    the_long_way(command, commands, entry, request, session);
+}
+
+#[inline(never)]
+fn the_long_way(
+    command: &mut Intercepted,
+    commands: &'static Commands,
+    entry: Option<Entry<'static>>,
+    request: Result<Request<'static>>,
+    session: &Session,
+) {
+    let is_yielding = host::is_yielding();
     let outcome = if session.listens.get()
         && let Some(outcome) = listening::begin(command, &request, session)
     {

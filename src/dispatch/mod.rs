@@ -6,6 +6,7 @@
 //!
 //! `filter` finds the sender, whose adapter (`connection`, `script`, `stranger`) identifies the
 //! namespace. `pipeline` does the rest, or hands the command to `relay`, which comes back to it.
+//! `routine` is the short way through the same steps.
 
 mod answers;
 mod argv;
@@ -26,6 +27,7 @@ mod pipeline;
 mod register;
 mod relay;
 mod room;
+mod routine;
 mod script;
 mod session;
 mod stranger;

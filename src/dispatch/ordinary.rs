@@ -13,7 +13,13 @@ use crate::spaces::{self, flush, foreign};
 /// `session` is `None` where the caller is unknown.
 #[inline(always)]
 pub fn check_keys(command: &Intercepted, spec: &Spec, session: Option<&Session>) -> Result<()> {
-    if spec.flags.contains(Flags::WRITE) { check_write(command, spec, session) } else { Ok(()) }
+    let is_nobody_s =
+        || spec.routine_key(command.count()).is_some() && !spaces::may_be_claimed(command.at(1));
+    if spec.flags.contains(Flags::WRITE) && !is_nobody_s() {
+        check_write(command, spec, session)
+    } else {
+        Ok(())
+    }
 }
 
 #[inline(never)]

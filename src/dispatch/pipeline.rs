@@ -101,15 +101,26 @@ pub fn serve(command: &mut Intercepted, mut call: Call, sender: &Sender) -> Resu
         }
     }
 
-    // Run and settle.
+    if is_script && matches!(verdict, Verdict::Pass) && call.spec.accepts(command.count()) {
+        scope::open_in_place(&call, command, &keys, db);
+    }
+    conclude(command, &call, &keys, &verdict, sender)
+}
+
+/// Runs and settles a command as its verdict says. Returns whether the server runs it by itself.
+#[inline(always)]
+pub fn conclude(
+    command: &mut Intercepted,
+    call: &Call,
+    keys: &Keys,
+    verdict: &Verdict,
+    sender: &Sender,
+) -> Result<bool> {
     match verdict {
-        Verdict::Pass if is_script && call.spec.accepts(command.count()) => {
-            scope::open_in_place(&call, command, &keys, db)
-        }
         Verdict::Pass => {}
-        Verdict::Run(run) => run_write(command, &call, &run, sender)?,
+        Verdict::Run(run) => run_write(command, call, run, sender)?,
         Verdict::Relay(_) | Verdict::Reply(_) => {
-            return hand_over(command, call, &keys, verdict, sender).map(|()| false);
+            return hand_over(command, call.clone(), keys, verdict, sender).map(|()| false);
         }
     }
     if call.route.explicit {
@@ -165,7 +176,7 @@ fn hand_over(
     command: &mut Intercepted,
     mut call: Call,
     keys: &Keys,
-    verdict: Verdict,
+    verdict: &Verdict,
     sender: &Sender,
 ) -> Result<()> {
     let Setting { moment, db, .. } = sender.setting;
@@ -180,7 +191,7 @@ fn hand_over(
         call.check_acl(db.unwrap_or(0), command)?;
     }
     if let Some(session) = sender.session {
-        if let Verdict::Relay(Some(write)) = &verdict {
+        if let Verdict::Relay(Some(write)) = verdict {
             claim(session, &call, command, write, false)?;
         }
         if moment == Moment::Queued {

@@ -185,17 +185,27 @@ impl Session {
     /// runs before the server has checked the caller, so only a proven one may use up a tenant's limits in it.
     #[inline(always)]
     pub fn space(&self, route: Route, args: &(impl Args + ?Sized)) -> Result<(Rc<Space>, bool)> {
-        if let Some(last) = &*self.last.borrow()
-            && (last.route.tenant_at, last.route.run_at, last.route.shadow)
-                == (route.tenant_at, route.run_at, route.shadow)
+        self.same_space(route, args).map_or_else(|| self.find_space(route, args), |space| Ok((space, true)))
+    }
+
+    /// The namespace of its last proven command, if this one goes there too.
+    #[inline(always)]
+    pub fn same_space(&self, route: Route, args: &(impl Args + ?Sized)) -> Option<Rc<Space>> {
+        let last = self.last.borrow();
+        let last = last.as_ref()?;
+        ((last.route.tenant_at, last.route.run_at, last.route.shadow)
+            == (route.tenant_at, route.run_at, route.shadow)
             && (!route.shadow || last.route.explicit == route.explicit)
             && route.run_at.is_none_or(|at| last.space.run_name() == Some(args.at(at)))
             && route.tenant_at.is_none_or(|at| last.space.tenant.as_deref() == Some(args.at(at)))
-            && (!route.names_another() || last.tick == SESSIONS.get().ticks.get())
-        {
-            return Ok((last.space.clone(), true));
-        }
-        self.find_space(route, args)
+            && (!route.names_another() || last.tick == SESSIONS.get().ticks.get()))
+        .then(|| last.space.clone())
+    }
+
+    /// It has no transaction open, and neither subscribes nor tracks.
+    #[inline(always)]
+    pub fn is_quiet(&self) -> bool {
+        !self.listens.get() && self.transaction.borrow().is_none()
     }
 
     #[inline(never)]

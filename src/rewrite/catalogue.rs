@@ -1,7 +1,7 @@
 //! Every command of the running server, found by name in a few nanoseconds.
 
 use super::exceptions::rule_for;
-use super::rule::{KeyRule, Kind};
+use super::rule::{KeyRule, Kind, Rule, Shape};
 use super::spec::{Find, Flags, KeySpec, Spec};
 
 /// The module's commands that have no native twin, with their arity.
@@ -147,6 +147,12 @@ fn classify(spec: &mut Spec, word_id: usize) {
         ) if spec.arity.abs() > 1 => Some((usage, if last == 0 { usize::MAX } else { 2 })),
         _ => None,
     };
+    let Rule { kind, reply, wait, effect, binds_connection, .. } = spec.rule;
+    spec.is_routine = (kind, reply, effect) == (Kind::Data, Shape::Nowhere, None)
+        && wait.is_none()
+        && !binds_connection
+        && !spec.flags.intersects(Flags::MODULE | Flags::NOSCRIPT)
+        && spec.subcommands.is_empty();
     spec.subcommands.iter_mut().for_each(|subcommand| classify(subcommand, word_id));
 }
 

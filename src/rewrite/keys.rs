@@ -47,6 +47,12 @@ impl Iterator for Positions<'_> {
 }
 
 impl Keys {
+    /// The first argument alone.
+    #[inline(always)]
+    pub fn first(usage: KeyUse) -> Self {
+        Self { first: Run { first: 1, end: 2, step: 1, usage }, more: SmallVec::new(), usage }
+    }
+
     /// Every argument that gets the prefix.
     #[inline]
     pub fn all(&self) -> impl Iterator<Item = (usize, KeyUse)> {
@@ -91,7 +97,7 @@ impl Keys {
 #[inline(always)]
 pub fn find_keys(spec: &Spec, args: &(impl Args + ?Sized)) -> Keys {
     match spec.only_key(args.count()) {
-        Some(usage) => Keys { first: Run { first: 1, end: 2, step: 1, usage }, more: SmallVec::new(), usage },
+        Some(usage) => Keys::first(usage),
         None => by_rule(spec, args),
     }
 }

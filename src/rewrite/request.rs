@@ -65,6 +65,7 @@ impl<'a> Wrappers<'a> {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Request<'c> {
     pub spec: &'c Spec,
     /// The position of the command's own name.

@@ -94,6 +94,8 @@ pub struct Spec {
     /// Set for a command that has a key as its first argument: the key's use, and the most arguments
     /// with which it has no other.
     pub first_key: Option<(KeyUse, usize)>,
+    /// A built-in data command that neither waits nor acts on its connection, and whose reply names no key.
+    pub is_routine: bool,
 }
 
 impl Spec {
@@ -113,6 +115,12 @@ impl Spec {
     #[inline(always)]
     pub fn only_key(&self, count: usize) -> Option<KeyUse> {
         self.first_key.filter(|&(_, most)| count <= most).map(|(usage, _)| usage)
+    }
+
+    /// The use of the one key of a routine command, if it has one key and enough arguments.
+    #[inline(always)]
+    pub fn routine_key(&self, count: usize) -> Option<KeyUse> {
+        self.only_key(count).filter(|_| self.is_routine && self.accepts(count))
     }
 
     /// Whether the command counts against a tenant's limits. The others always run in place.

@@ -31,6 +31,7 @@ pub fn get(tenant: Option<&[u8]>, shadow: bool) -> Result<Rc<Space>> {
 fn add(tenant: &[u8], shadow: bool) -> Result<Rc<Space>> {
     let production = settings::layout().tenant(tenant)?;
     ledger::listen();
+    super::initials::add(&production);
     let root = shadow.then(|| shadow_roots()[0].clone());
     let prefix = root.as_ref().map_or_else(|| production.clone(), |root| root.prefix.around(&production));
     let space = Rc::new(Space::new(Some(tenant), shadow, prefix, production, root));

@@ -9,6 +9,7 @@ mod census;
 mod eviction;
 pub mod flush;
 pub mod foreign;
+mod initials;
 mod ledger;
 mod life;
 pub mod listing;
@@ -26,6 +27,7 @@ mod view;
 mod walk;
 
 pub use awaited::Awaited;
+pub use initials::may_be_claimed;
 pub use ledger::{listen, remove_key};
 pub use life::{Standing, enrol, get, retire};
 pub use listing::holds_keys;

@@ -80,6 +80,11 @@ impl Space {
         self.closed.borrow().clone().map_or(Ok(()), Err)
     }
 
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        self.closed.borrow().is_none()
+    }
+
     /// Whether it belongs to a tenant from the registry.
     #[inline]
     pub fn is_registered(&self) -> bool {

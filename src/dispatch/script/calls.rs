@@ -2,13 +2,14 @@
 
 use super::scope::Scope;
 use crate::dispatch::call::Call;
+use crate::dispatch::catalogue::{self, Commands};
 use crate::dispatch::pipeline::{self, Sender};
 use crate::dispatch::world::Setting;
-use crate::dispatch::{argv, catalogue, handoff};
+use crate::dispatch::{argv, handoff, routine};
 use crate::error::{Error, Result};
 use crate::host::{Intercepted, Str};
 use crate::policy::Moment;
-use crate::rewrite::{Args, Effect, Entry, Flags, Request};
+use crate::rewrite::{Args, Effect, Entry, Flags, Request, Route};
 use crate::spaces;
 use crate::usage::expiry;
 
@@ -17,6 +18,31 @@ pub fn intercept(command: &mut Intercepted, scope: &Scope) {
     expiry::catch_up();
     let commands = catalogue::current();
     let entry = commands.catalogue.find(command.name().bytes());
+    if let Some(Entry { spec, explicit, .. }) = entry.filter(|_| scope.in_place.is_some()) {
+        let request = Request { spec, start: 0, route: Route { explicit, ..Route::default() } };
+        let outcome = super::deadline::check(scope).map_or_else(
+            |overdue| Some(Err(overdue)),
+            |()| routine::from_script(command, commands, &scope.call, request, || sender(scope)),
+        );
+        if let Some(outcome) = outcome {
+            return outcome.unwrap_or_else(|error| handoff::refuse(command, None, &error));
+        }
+    }
+    the_long_way(command, scope, commands, entry);
+}
+
+fn sender(scope: &Scope) -> Sender<'_> {
+    let setting = Setting::new(Moment::Next, scope.database.get());
+    Sender { setting, session: None, watch: &scope.watch, unchecked: scope.in_place.is_none() }
+}
+
+#[inline(never)]
+fn the_long_way(
+    command: &mut Intercepted,
+    scope: &Scope,
+    commands: &'static Commands,
+    entry: Option<Entry<'static>>,
+) {
     // What the server would reject becomes a harmless command that it rejects in the same words.
     let outcome = match commands.catalogue.request(entry, command) {
         Err(_) if entry.is_some_and(|container| !container.is_wrapper()) && !command.at(1).contains(&0) => {
@@ -54,9 +80,7 @@ fn serve(
     }
     (call.spec, call.route) = (spec, route);
     argv::unwrap(command, start);
-    let setting = Setting::new(Moment::Next, scope.database.get());
-    let sender = Sender { setting, session: None, watch: &scope.watch, unchecked: scope.in_place.is_none() };
-    pipeline::serve(command, call, &sender)?;
+    pipeline::serve(command, call, &sender(scope))?;
     if spec.rule.effect == Some(Effect::Select) && spec.accepts(command.count()) {
         scope.database.update(|db| argv::database(command.at(1)).or(db));
     }
