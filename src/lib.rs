@@ -23,7 +23,7 @@ mod tenants;
 mod usage;
 
 #[cfg(fuzzing)]
-pub use {rewrite::fixture, tenants::parse_registry};
+pub use {channels::envelope::Envelope, rewrite::fixture, tenants::parse_registry};
 
 use error::{Error, Result};
 use host::{Ctx, Event};

@@ -4,7 +4,7 @@
 //! and tracked keys in tables of its own, and writes the frames itself. On Redis 7.0, whose filter
 //! knows no connection, subscriptions stay the server's, under stored names.
 
-mod envelope;
+pub mod envelope;
 mod frames;
 mod key_events;
 mod listing;
