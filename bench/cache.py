@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import random
-import sys
 import time
 
 from contenders import Field, each, on
@@ -60,7 +59,3 @@ def run_all(full: bool) -> None:
             speed = costs["private"].cpu_us / costs["tenant"].cpu_us
             rows.append([policy, f"{private:.1%}", f"{tenant:.1%}", f"{speed:.2f}"])
     print_table(["Policy", "Hit rate, private", "Hit rate, tenant", "SET at the quota / private"], rows)
-
-
-if __name__ == "__main__":
-    run_all("--full" in sys.argv)

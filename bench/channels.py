@@ -4,7 +4,6 @@ import contextlib
 import functools
 import resource
 import selectors
-import sys
 import threading
 from collections.abc import Iterator
 
@@ -130,7 +129,3 @@ def run_all(full: bool) -> None:
         ["PUBLISH: tenants with ten patterns each", "stock, µs of CPU", "plain, µs of CPU", "times as fast"],
         [many_patterns(1000, rounds)],
     )
-
-
-if __name__ == "__main__":
-    run_all(full="--full" in sys.argv)

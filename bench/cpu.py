@@ -1,6 +1,5 @@
 """What MAXCPU leaves a neighbour, and what the look-ahead wins back."""
 
-import argparse
 import concurrent.futures
 import contextlib
 import functools
@@ -74,9 +73,3 @@ def run_all(full: bool) -> None:
     if HAS.lookahead:
         with contextlib.ExitStack() as stack:
             lookahead(Field(stack, []), 2_000_000 if full else 100_000)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", action="store_true", help="more turns, and two million keys")
-    run_all(parser.parse_args().full)

@@ -5,7 +5,6 @@ import functools
 import os
 import shutil
 import statistics
-import sys
 import time
 from collections.abc import Callable
 
@@ -104,7 +103,3 @@ def run_all(full: bool) -> None:
         small_tenant(Field(stack, []), [500_000, 5_000_000] if full else [50_000, 500_000])
     with contextlib.ExitStack() as stack:
         cost_of_the_index(Field(stack, []), 1_000_000 if full else 300_000)
-
-
-if __name__ == "__main__":
-    run_all("--full" in sys.argv)

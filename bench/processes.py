@@ -4,7 +4,6 @@ Both get the same traffic. Every tenant has one connection, and a few at a time,
 The rate is fixed, because a process also spends CPU time while idle, and that is part of its cost.
 """
 
-import argparse
 import contextlib
 import random
 import re
@@ -83,9 +82,3 @@ def run_all(full: bool) -> None:
     print_table(
         [f"Tenants of {len(KEYS):,} keys", "Memory, MB", "CPU for a GET, µs", "Idle, share of a core"], rows
     )
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", action="store_true", help="500 tenants too, which take about 2 GB")
-    run_all(parser.parse_args().full)

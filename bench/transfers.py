@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import time
 
 from contenders import Field, each, on
@@ -40,7 +39,3 @@ def run_all(full: bool) -> None:
             p99 = f"{beside.p99_ms:.2f} ms ({alone.p99_ms:.2f} ms alone)"
             rows.append((f"{job} of {keys:,} keys", f"{keys / seconds:,.0f}", p99, f"{fork_ms:.0f} ms"))
     print_table(["Job", "Keys a second", "A bystander's GET meanwhile, p99", "The fork"], rows)
-
-
-if __name__ == "__main__":
-    run_all("--full" in sys.argv)
