@@ -202,7 +202,7 @@ def test_keyspace_events_come_once(start_cluster):
     secret = create(cluster, "acme")
     wait_until(lambda: can_log_in(cluster.replicas[0], secret))
     listener = cluster.nodes[0].connect(secret)
-    listener("SUBSCRIBE acme:06ky:__keyevent@0__:set")
+    listener("SUBSCRIBE __keyevent@0__:set")
     cluster.connect(secret)("SET k v")
     assert listener.read()[2] == "k" and listener.is_silent(0.5)
 
