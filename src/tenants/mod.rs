@@ -29,12 +29,10 @@ mod order;
 mod probe;
 mod record;
 mod recovery;
-#[allow(dead_code)]
 mod registry;
 mod replication;
 mod secret;
 mod snapshot;
-#[allow(dead_code)]
 mod store;
 mod tenant_settings;
 mod throttle;
@@ -49,12 +47,10 @@ pub use file::parse as parse_registry;
 pub use library::check_function_source;
 pub use login::{Verdict, on_auth};
 pub use record::{Life, PAUSE_SWITCH, Record, check_id, is_token};
-#[allow(unused_imports)]
 pub use registry::digest as registry_digest;
 pub use registry::{check_layout, find, generation, identify, live, shadow_is_paused, tenants};
 pub use replication::{is_sync, on_sync};
 pub use secret::Secret;
-#[allow(unused_imports)]
 pub use store::is_missing as registry_file_is_missing;
 
 use crate::error::Result;
