@@ -146,7 +146,7 @@ def test_a_subscriber_outlasts_the_idle_timeout(connect, root):
         ["subscribe", "d", 2], ["unsubscribe", "c", 1], ["unsubscribe", "d", 0], None,
     ]  # fmt: skip
     long = "x" * 100_000
-    assert heard(late, ["PUBLISH", "c", long]) == [1, ["message", "c", long]]
+    assert heard(late, "PUBLISH c m", ["ECHO", long]) == [1, ["message", "c", "m"], long]
 
 
 @modern
