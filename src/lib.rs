@@ -16,7 +16,6 @@ mod policy;
 mod rewrite;
 mod settings;
 mod shadow;
-#[allow(dead_code, unused_imports)]
 mod spaces;
 mod tasks;
 mod tenants;

@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use super::topics;
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, Ctx, FieldListener, Global, KeyEvents, KeyListener, State, Str};
-use crate::namespace::Stored;
 use crate::spaces::{self, Space, SpaceId};
 
 const KEY_CHANNELS: KeyEvents = KeyEvents::KEYSPACE_CHANNELS.union(KeyEvents::KEYEVENT_CHANNELS);
@@ -99,12 +98,12 @@ fn announce(ctx: Ctx, class: KeyEvents, key: &[u8], compose: impl Fn(KeyEvents, 
             });
         }
     }
-    for space in spaces::owners(Stored(key)).filter(|space| is_heard_by_stored_name(space)) {
+    for space in spaces::owners(key).filter(|space| is_heard_by_stored_name(space)) {
         let wanted = classes(&space);
         let logical =
-            space.prefix.strip(Stored(key)).filter(|_| wanted.intersects(class) && host::has_subscribers());
+            space.prefix.strip(key).filter(|_| wanted.intersects(class) && host::has_subscribers());
         if let Some(logical) = logical.filter(|_| !ctx.state().intersects(State::LOADING)) {
-            compose(wanted, logical.0, &|kind, subject, message| {
+            compose(wanted, logical.bytes(), &|kind, subject, message| {
                 let stored = Str::new(&space.prefix.pattern(&channel(kind, subject)));
                 host::publish_here(stored.arg(), Str::new(message).arg(), false);
             });

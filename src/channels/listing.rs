@@ -7,7 +7,6 @@ use super::subscriber::Family;
 use super::topics;
 use crate::error::Result;
 use crate::host::{self, Arg, Ctx};
-use crate::namespace::Stored;
 use crate::settings;
 use crate::spaces::Space;
 
@@ -17,8 +16,8 @@ fn reaches_native_subscribers(space: &Space) -> bool {
 
 /// Redis 7.0 subscribes by stored names, so there a name that has the prefix stays as it is.
 fn stored(space: &Space, name: &[u8]) -> Vec<u8> {
-    let logical = space.prefix.strip(Stored(name)).filter(|_| !host::knows_callers());
-    space.prefix.pattern(logical.map_or(name, |logical| logical.0))
+    let logical = space.prefix.strip(name).filter(|_| !host::knows_callers());
+    space.prefix.pattern(logical.map_or(name, |logical| logical.bytes()))
 }
 
 pub fn active_channels(space: &Space, family: Family, pattern: Option<Arg>) -> Result<BTreeSet<Vec<u8>>> {
@@ -28,7 +27,7 @@ pub fn active_channels(space: &Space, family: Family, pattern: Option<Arg>) -> R
         let pattern = stored(space, pattern.map_or(b"*", Arg::bytes));
         let reply = Ctx::background().call(c"PUBSUB", &[subcommand, &pattern])?;
         names.extend(
-            reply.get().items().filter_map(|name| Some(space.prefix.strip(Stored(name.bytes()))?.0.to_vec())),
+            reply.get().items().filter_map(|name| Some(space.prefix.strip(name.bytes())?.bytes().to_vec())),
         );
     }
     if let Some(topics) = topics::of(space) {

@@ -4,7 +4,7 @@ use super::envelope::{Audience, Envelope, ON_THE_BUS};
 use super::{shards, topics};
 use crate::error::Result;
 use crate::host::{self, Arg, Ctx, Global, SharedStr, Str};
-use crate::namespace::{ALERT_CHANNEL, Prefix, Stored};
+use crate::namespace::{ALERT_CHANNEL, Prefix};
 use crate::spaces::{self, Space};
 use crate::{cluster, settings};
 
@@ -27,7 +27,7 @@ static WORDS: Global<Words> = Global::new();
 
 /// Publishes in a namespace, and returns the number of receivers on this node.
 pub fn publish(space: &Space, sharded: bool, stored: Arg, message: Arg) -> Result<u64> {
-    let channel = space.prefix.strip(Stored(stored.bytes())).expect("the channel has been rewritten").0;
+    let channel = space.prefix.strip(stored.bytes()).expect("the channel has been rewritten").bytes();
     let name = WORDS.get().publish[usize::from(sharded)].share();
     let native = [name.arg(), stored, message];
     if sharded {
@@ -65,7 +65,7 @@ fn namespace_of(channel: &[u8]) -> Option<Prefix> {
     if let Some((topics, _)) = topics::around(channel).find(|(topics, _)| !topics.space.shadow) {
         return Some(topics.space.prefix.clone());
     }
-    let owner = cluster::in_cluster().then(|| settings::layout().owner_of(Stored(channel))).flatten()?;
+    let owner = cluster::in_cluster().then(|| settings::layout().owner_of(channel)).flatten()?;
     let is_in_use =
         spaces::find(&owner, false).is_some() || settings::get().tenant_users.borrow().matches(&owner);
     settings::layout().tenant(&owner).ok().filter(|_| is_in_use)

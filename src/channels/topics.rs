@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use super::frames::Frames;
 use super::subscriber::{Family, Name, Subscriber};
 use crate::host::{self, Arg, Global, Heading, Str};
-use crate::namespace::Stored;
 use crate::spaces::{self, Space, SpaceId};
 
 const LONGEST_FRAMED: usize = 4096;
@@ -57,11 +56,11 @@ pub fn all() -> Vec<Rc<Topics>> {
 /// Those of each namespace that holds this stored name, with the logical name there.
 #[inline]
 pub fn around(stored: &[u8]) -> impl Iterator<Item = (Rc<Topics>, &[u8])> {
-    let owners = (!TABLES.get().by_space.borrow().is_empty()).then(|| spaces::owners(Stored(stored)));
+    let owners = (!TABLES.get().by_space.borrow().is_empty()).then(|| spaces::owners(stored));
     owners
         .into_iter()
         .flatten()
-        .filter_map(|space| Some((of(&space)?, space.prefix.strip(Stored(stored))?.0)))
+        .filter_map(|space| Some((of(&space)?, space.prefix.strip(stored)?.bytes())))
 }
 
 pub fn add(subscriber: &Rc<Subscriber>, family: Family, name: &[u8]) {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use crate::host::{Arg, Ctx, Global, Intercepted, SharedStr, Str};
-use crate::namespace::{Logical, Prefix};
+use crate::namespace::{Prefix};
 use crate::policy::Edit;
 use crate::rewrite::{Args, Keys, parse_integer};
 
@@ -106,7 +106,7 @@ pub fn add_prefix(command: &mut impl Editable, keys: &Keys, prefix: &Prefix) {
 #[inline(always)]
 pub fn prefix_one(command: &mut impl Editable, index: usize, prefix: &Prefix) {
     let scratch = &mut *SCRATCH.get().borrow_mut();
-    let stored = Str::new(prefix.store(Logical(command.at(index)), scratch).0);
+    let stored = Str::new(prefix.join(command.at(index), scratch).bytes());
     command.put(index, stored);
     if scratch.capacity() > SCRATCH_KEPT {
         *scratch = Vec::new();

@@ -5,7 +5,6 @@ use super::room::look;
 use super::session::Session;
 use crate::error::{Result, error, quoted};
 use crate::host::{self, Ctx, Intercepted, State};
-use crate::namespace::Stored;
 use crate::rewrite::{Args, Expiry, Flags, Growth, KeyUse, Kind, Spec, demand, find_keys};
 use crate::settings;
 use crate::spaces::{self, flush, foreign};
@@ -33,7 +32,7 @@ fn check_write(command: &Intercepted, spec: &Spec, session: Option<&Session>) ->
         session.awaited.block(keys.keys().map(|(index, _)| command.arg(index)));
     }
     for (index, usage) in keys.keys() {
-        let key = Stored(command.at(index));
+        let key = command.at(index);
         if layout.shadow().strip(key).is_some() {
             note_foreign(command, spec, (index, usage), session);
         }

@@ -4,7 +4,6 @@
 //! only while it holds its global lock, and no other thread gets a context or a [`Global`]. And each API pointer is filled in before our first line runs, or is
 //! `None` on a server that lacks the function, where `api!` panics into a guarded entry point.
 #![allow(unsafe_code)]
-#![allow(dead_code, unused_imports)]
 
 /// One function of the module API.
 macro_rules! api {

@@ -1,12 +1,26 @@
-//! Logical and stored keys are different types, so that prefixing twice does not compile.
+//! Logical and stored keys are different types, and a prefix alone can make either.
 
-/// A name as the client uses it.
+/// A name as the client uses it, found under a prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Logical<'a>(pub &'a [u8]);
+pub struct Logical<'a>(&'a [u8]);
 
-/// A name as the server holds it.
+/// A name that has been given its prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stored<'a>(pub &'a [u8]);
+pub struct Stored<'a>(&'a [u8]);
+
+impl<'a> Logical<'a> {
+    #[inline(always)]
+    pub fn bytes(self) -> &'a [u8] {
+        self.0
+    }
+}
+
+impl<'a> Stored<'a> {
+    #[inline(always)]
+    pub fn bytes(self) -> &'a [u8] {
+        self.0
+    }
+}
 
 /// The start of every stored key of one namespace. It holds no glob characters.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,19 +31,25 @@ impl Prefix {
         &self.0
     }
 
-    /// Builds the stored name in `buffer`.
+    /// Builds in `buffer` the stored name of a key from another namespace.
     #[inline]
     pub fn store<'b>(&self, key: Logical, buffer: &'b mut Vec<u8>) -> Stored<'b> {
+        self.join(key.0, buffer)
+    }
+
+    /// The same for a name that a client has sent, or an index has kept.
+    #[inline]
+    pub fn join<'b>(&self, name: &[u8], buffer: &'b mut Vec<u8>) -> Stored<'b> {
         buffer.clear();
         buffer.extend_from_slice(&self.0);
-        buffer.extend_from_slice(key.0);
+        buffer.extend_from_slice(name);
         Stored(buffer)
     }
 
-    /// The logical name, if the key is in this namespace.
+    /// The logical name of a key of the server, if it is in this namespace.
     #[inline]
-    pub fn strip<'k>(&self, key: Stored<'k>) -> Option<Logical<'k>> {
-        key.0.strip_prefix(&*self.0).map(Logical)
+    pub fn strip<'k>(&self, key: &'k [u8]) -> Option<Logical<'k>> {
+        key.strip_prefix(&*self.0).map(Logical)
     }
 
     /// The glob that matches the stored form of what `pattern` matches.

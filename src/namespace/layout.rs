@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::slot::make_slot_safe;
-use super::{Prefix, Role, Stored};
+use super::{Prefix, Role};
 use crate::error::{Error, Result, error, quoted};
 
 /// Where the module announces the shadow watermark. No tenant's prefix may cover it.
@@ -99,8 +99,8 @@ impl Layout {
     }
 
     /// The name of what the module keeps beside a key of test data, in that key's slot.
-    pub fn aside(&self, kind: Aside, key: Stored) -> Vec<u8> {
-        [self.asides[kind as usize].bytes(), &key.0[self.shadow.bytes().len()..]].concat()
+    pub fn aside(&self, kind: Aside, key: &[u8]) -> Vec<u8> {
+        [self.asides[kind as usize].bytes(), &key[self.shadow.bytes().len()..]].concat()
     }
 
     pub fn tenant(&self, name: &[u8]) -> Result<Prefix> {
@@ -127,14 +127,14 @@ impl Layout {
 
     /// The encoded name that the key's prefix would hold if it has one. The rest is not checked.
     #[inline]
-    pub fn name_in<'k>(&self, key: Stored<'k>) -> Option<&'k [u8]> {
+    pub fn name_in<'k>(&self, key: &'k [u8]) -> Option<&'k [u8]> {
         // An empty vector points at no memory, where a vectorised `memcmp` stalls for 100 ns.
-        let rest = if self.before.is_empty() { key.0 } else { key.0.strip_prefix(&*self.before)? };
+        let rest = if self.before.is_empty() { key } else { key.strip_prefix(&*self.before)? };
         Some(&rest[..memchr::memchr(b':', rest)?])
     }
 
     /// The name of the user whose namespace would hold this key.
-    pub fn owner_of(&self, key: Stored) -> Option<Vec<u8>> {
+    pub fn owner_of(&self, key: &[u8]) -> Option<Vec<u8>> {
         let mut pieces = self.name_in(key)?.split(|&byte| byte == b'%');
         let mut name = pieces.next()?.to_vec();
         for piece in pieces {
@@ -168,7 +168,6 @@ fn check_literal(setting: &str, text: &str, slot_safe: bool) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::namespace::Logical;
 
     fn layout(format: &str, slot_safe: bool, shadow: &str) -> Result<Layout> {
         Layout::new(LayoutSettings { prefix_format: format.into(), slot_safe, shadow_prefix: shadow.into() })
@@ -233,9 +232,9 @@ mod tests {
             for _ in 0..3000 {
                 let (name, other, key) = (word(), word(), word());
                 let mut buffer = Vec::new();
-                let stored = layout.tenant(&name).unwrap().store(Logical(&key), &mut buffer);
-                assert_eq!(layout.owner_of(stored), Some(name.clone()));
-                assert_eq!(layout.tenant(&other).unwrap().strip(stored).is_some(), name == other);
+                let stored = layout.tenant(&name).unwrap().join(&key, &mut buffer);
+                assert_eq!(layout.owner_of(stored.bytes()), Some(name.clone()));
+                assert_eq!(layout.tenant(&other).unwrap().strip(stored.bytes()).is_some(), name == other);
             }
         }
     }

@@ -52,7 +52,7 @@ pub fn catalogue() -> Catalogue {
 
 /// Runs every pure step on one command, and returns it rewritten for the tenant `a`.
 pub fn rewrite(catalogue: &Catalogue, args: &[&[u8]]) -> crate::error::Result<Vec<Vec<u8>>> {
-    use crate::namespace::{Layout, LayoutSettings, Logical};
+    use crate::namespace::{Layout, LayoutSettings};
     let settings =
         LayoutSettings { prefix_format: "%s:".into(), slot_safe: false, shadow_prefix: "shadow:".into() };
     let prefix = Layout::new(settings)?.tenant(b"a")?;
@@ -64,7 +64,7 @@ pub fn rewrite(catalogue: &Catalogue, args: &[&[u8]]) -> crate::error::Result<Ve
     rewritten[0] = spec.word.as_bytes().to_vec();
     for (index, _) in keys.all() {
         assert_eq!(rewritten[index], args[index], "argument {index} is prefixed twice");
-        prefix.store(Logical(args[index]), &mut rewritten[index]);
+        prefix.join(args[index], &mut rewritten[index]);
     }
     if !spec.accepts(args.len()) {
         return Err(spec.wrong_arity());

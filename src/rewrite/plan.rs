@@ -5,7 +5,7 @@ use super::keys::{Keys, find_keys};
 use super::rule::{Answer, Kind};
 use super::spec::{KeyUse, Spec};
 use crate::error::{Error, Result, error, quoted};
-use crate::namespace::{ALERT_CHANNEL, Prefix, Stored};
+use crate::namespace::{ALERT_CHANNEL, Prefix};
 
 /// What the rewrite needs to know of the caller.
 pub struct View<'a> {
@@ -28,7 +28,7 @@ pub fn plan(spec: &Spec, args: &(impl Args + ?Sized), view: &View) -> Result<Key
         }
         Kind::Publish => {
             let mut channel = Keys::default();
-            if !view.subscribes_natively || view.prefix.strip(Stored(args.at(1))).is_none() {
+            if !view.subscribes_natively || view.prefix.strip(args.at(1)).is_none() {
                 channel.push(1, KeyUse::NOT_KEY);
             }
             Ok(channel)
@@ -41,7 +41,7 @@ pub fn plan(spec: &Spec, args: &(impl Args + ?Sized), view: &View) -> Result<Key
 
 fn check_stored_channels(args: &(impl Args + ?Sized), view: &View) -> Result<Keys> {
     let is_own =
-        |name: &[u8]| view.prefix.strip(Stored(name)).is_some() || (view.shadow && name == ALERT_CHANNEL);
+        |name: &[u8]| view.prefix.strip(name).is_some() || (view.shadow && name == ALERT_CHANNEL);
     match (1..args.count()).map(|index| args.at(index)).find(|name| !is_own(name)) {
         Some(name) => Err(error!(
             "NOPERM subscribe to {} instead: messages arrive under the channel's stored name",

@@ -8,7 +8,7 @@ use crate::cluster::{self, ShardWork};
 use crate::error::Result;
 use crate::host::{Ctx, Str};
 use crate::keyspace::Databases;
-use crate::namespace::{Aside, Prefix, Stored, run_login};
+use crate::namespace::{Aside, Prefix, run_login};
 use crate::spaces::flush::{self, Removed};
 use crate::spaces::{self, Space, Walk, foreign, listing};
 use crate::{settings, tasks, tenants};
@@ -76,7 +76,7 @@ impl ShardWork for Purge {
 }
 
 async fn remove_markers(prefix: &Prefix, is_wanted: impl Fn() -> bool) -> Result<Removed> {
-    remove_beside_runs(&settings::layout().aside(Aside::Marker, Stored(prefix.bytes())), is_wanted).await
+    remove_beside_runs(&settings::layout().aside(Aside::Marker, prefix.bytes()), is_wanted).await
 }
 
 /// Removes the keys that start so, from among those of all runs, for as long as that `is_wanted`.

@@ -6,7 +6,7 @@
 use crate::error::Result;
 use crate::host::{self, Arg, Ctx, KeyState, Str, User};
 use crate::keyspace::{self, Databases};
-use crate::namespace::{Aside, SLOTS, Stored, slot_of, tag_for};
+use crate::namespace::{Aside, SLOTS, slot_of, tag_for};
 use crate::spaces::{self, Space, flush};
 use crate::{cluster, settings, tasks};
 
@@ -17,12 +17,12 @@ const FLUSHED: &[u8] = b"%ns:flushed";
 #[inline]
 pub fn covers(space: &Space, key: &[u8]) -> bool {
     // From the shadow of the whole server, a name like `acme:k` would reach into a tenant.
-    space.prefix.strip(Stored(key)).is_some_and(|logical| {
-        space.reads_through_to(logical) && (space.tenant.is_some() || !is_confined_data(Stored(logical.0)))
+    space.prefix.strip(key).is_some_and(|logical| {
+        space.reads_through_to(logical) && (space.tenant.is_some() || !is_confined_data(logical.bytes()))
     })
 }
 
-fn is_confined_data(key: Stored) -> bool {
+fn is_confined_data(key: &[u8]) -> bool {
     let (layout, users) = (settings::layout(), settings::get().tenant_users.borrow());
     let is_registered = || {
         let space = layout.name_in(key).and_then(|name| spaces::find(name, false));
@@ -35,7 +35,7 @@ fn is_confined_data(key: Stored) -> bool {
 }
 
 fn marker(key: &[u8]) -> Str {
-    unflushed(Str::new(&settings::layout().aside(Aside::Marker, Stored(key))))
+    unflushed(Str::new(&settings::layout().aside(Aside::Marker, key)))
 }
 
 /// No command names this key, so a flush that is under way has not seen to it.
@@ -50,7 +50,7 @@ fn unflushed(key: Str) -> Str {
 #[inline]
 pub fn behind(ctx: Ctx, space: &Space, key: Arg) -> Option<(Str, KeyState)> {
     let production =
-        unflushed(Str::new(&space.production.pattern(space.prefix.strip(Stored(key.bytes()))?.0)));
+        unflushed(Str::new(&space.production.pattern(space.prefix.strip(key.bytes())?.bytes())));
     let state = ctx.peek(production.arg())?;
     let is_marked = |name: &[u8]| ctx.peek(marker(name).arg()).is_some();
     let slot = || slot_of(key.bytes());

@@ -13,7 +13,6 @@ use super::table::{self, route};
 use crate::error::Result;
 use crate::host::{self, Event, Global, Str};
 use crate::keyspace::{Coverage, Databases, Scan};
-use crate::namespace::Stored;
 use crate::tasks;
 use crate::usage::{Measured, Tally};
 
@@ -63,7 +62,7 @@ fn begin() -> Round {
 }
 
 fn visit(db: i32, name: &[u8]) {
-    let route = route(Stored(name));
+    let route = route(name);
     ledger::note_unclaimed(&route);
     for space in route.spaces() {
         space.account.index_mut().found(db, space.logical(name));

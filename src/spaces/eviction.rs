@@ -10,7 +10,6 @@ use super::space::Space;
 use super::upkeep::{Candidate, Search};
 use super::{table, walk};
 use crate::host::{self, Arg, Ctx, State, Str};
-use crate::namespace::Stored;
 use crate::usage::Policy;
 
 const SAMPLES: u64 = 2;
@@ -141,7 +140,7 @@ impl Search {
             });
             if is_still_due && Ctx::on_database(db).is_some_and(|ctx| ctx.evict(key.arg())) {
                 self.credit = self.credit.saturating_sub(SAMPLES);
-                for owner in table::route(Stored(key.bytes())).spaces() {
+                for owner in table::route(key.bytes()).spaces() {
                     let counter = if cause == Cause::TestData {
                         &owner.account.dropped
                     } else {

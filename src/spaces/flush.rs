@@ -16,7 +16,6 @@ use super::{awaited, ledger};
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, Ctx, Event, Global, KeyState, State, Str};
 use crate::keyspace::{self, Coverage, Databases, Drain, scan_step};
-use crate::namespace::Stored;
 use crate::rewrite::is_word;
 use crate::tasks::{self, Job};
 use crate::usage::cpu;
@@ -99,7 +98,7 @@ impl Flush {
             scanned = 256;
             if let Some((next, batch)) = scan_step(self.db.get(), cursor, &prefix.pattern(b"*"), scanned)? {
                 self.scan.set((next != 0).then_some(next));
-                keys.extend(batch.names().filter(|key| table::holds(&self.space, Stored(key))).map(Str::new));
+                keys.extend(batch.names().filter(|key| table::holds(&self.space, key)).map(Str::new));
             }
         } else {
             return Ok(false);
@@ -147,7 +146,7 @@ impl Flush {
 
 /// The flushes that have yet to get to this key, in any database.
 fn awaiting(key: &[u8]) -> Vec<Rc<Flush>> {
-    let route = route(Stored(key));
+    let route = route(key);
     let awaits =
         |flush: &&Rc<Flush>| route.spaces().any(|space| space.id == flush.space.id) && flush.awaits(key);
     FLUSHES.get().pending.borrow().iter().filter(awaits).cloned().collect()

@@ -9,7 +9,6 @@ use super::ledger::renumbering;
 use super::table::{route, shadow_roots};
 use crate::host::{self, Ctx, Event, Global, KeyState, State};
 use crate::keyspace::{Coverage, Index};
-use crate::namespace::Stored;
 
 #[derive(Default)]
 struct Origins {
@@ -47,7 +46,7 @@ fn keep_origins() {
 }
 
 fn with_own<T>(key: &[u8], work: impl FnOnce(&mut Index, &[u8]) -> T) -> Option<T> {
-    let root = route(Stored(key)).root?;
+    let root = route(key).root?;
     let at = shadow_roots().iter().position(|other| other.id == root.id)?;
     Some(work(&mut ORIGINS.get().own.borrow_mut()[at], root.logical(key)))
 }

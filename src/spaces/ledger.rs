@@ -11,7 +11,7 @@ use super::space::Space;
 use super::table::{self, Route, TABLE, route};
 use crate::host::{Arg, Ctx, Event, Global, KeyEvents, KeyListener};
 use crate::keyspace::{self, Coverage, Drain, Names, Segments};
-use crate::namespace::{Prefix, Stored};
+use crate::namespace::{Prefix};
 use crate::usage::{self, Touch, cpu, expiry};
 use crate::{settings, tasks};
 
@@ -64,7 +64,7 @@ pub(super) fn has_seen_keyspace() -> bool {
 
 /// Whether keys that belong to no known namespace may lie under a tenant's prefix.
 pub(super) fn may_hold_keys(production: &Prefix, shadow: bool) -> bool {
-    let name = settings::layout().name_in(Stored(production.bytes())).unwrap_or_default();
+    let name = settings::layout().name_in(production.bytes()).unwrap_or_default();
     !has_seen_keyspace() || LEDGER.get().segments.borrow().may_hold(shadow, name)
 }
 
@@ -83,7 +83,7 @@ pub(super) fn open_within(space: &Space, may_hold_keys: bool) {
 /// Its keys, if it leaves any, belong to no namespace from now on.
 pub(super) fn close(space: &Space) {
     if space.account.keys() > 0 || space.account.coverage() != Coverage::Whole {
-        let name = settings::layout().name_in(Stored(space.production.bytes())).unwrap_or_default();
+        let name = settings::layout().name_in(space.production.bytes()).unwrap_or_default();
         LEDGER.get().segments.borrow_mut().note(space.shadow, name);
     }
     close_within(space);
@@ -171,7 +171,7 @@ pub(super) fn note_unclaimed(route: &Route) {
 
 #[inline]
 fn came(db: i32, key: &[u8]) {
-    let route = route(Stored(key));
+    let route = route(key);
     note_unclaimed(&route);
     route.spaces().for_each(|space| space.account.add_key(db, key));
     add_to_size(db, 1);
@@ -196,7 +196,7 @@ pub(super) fn went(db: i32, key: &[u8]) -> Route<'_> {
 /// The same for a key that had gone without an event.
 #[inline]
 pub(super) fn strike(db: i32, key: &[u8]) -> Route<'_> {
-    let route = route(Stored(key));
+    let route = route(key);
     route.spaces().for_each(|space| space.account.remove_key(db, key));
     route
 }
@@ -228,7 +228,7 @@ fn on_arrival(ctx: Ctx, key: Arg) {
     let (db, doubts) = (ctx.database(), LEDGER.get().doubts.get());
     let is_one_too_many = add_to_size(db, 0) == ctx.database_size() as i64 + 1;
     let mut is_explained = false;
-    for space in route(Stored(key.bytes())).spaces() {
+    for space in route(key.bytes()).spaces() {
         // An index in doubt may have had the name from a key that went long ago.
         is_explained |= space.account.has_replaced() && space.upkeep.checked.get() == Some(doubts);
         if is_one_too_many && space.account.index().coverage_of(db) == Coverage::Counted {

@@ -11,7 +11,6 @@ use super::eviction::{self, Cause};
 use super::space::Space;
 use super::{pressure, table};
 use crate::host::{self, Arg, Ctx, Event, Global, Str};
-use crate::namespace::Stored;
 use crate::tasks;
 use crate::usage::{Measured, Touch, cpu};
 
@@ -75,7 +74,7 @@ pub(super) fn book_growth() {
 #[cold]
 fn book_surprise(grown: u64) {
     for (db, key) in UNSETTLED.get().written.take() {
-        for space in table::owners(Stored(key.bytes())) {
+        for space in table::owners(key.bytes()) {
             let state = Ctx::on_database(db).and_then(|ctx| ctx.peek(key.arg()));
             space.account.touch(db, (key.arg(), key.bytes()), Touch::grew(grown), || state);
             if space.account.held_at_most().is_none_or(|held| held > space.limits().maxmemory) {

@@ -145,7 +145,7 @@ impl Space {
 
     #[inline]
     pub(super) fn stored(&self, name: &[u8], buffer: &mut Vec<u8>) -> Str {
-        Str::new(self.prefix.store(Logical(name), buffer).0)
+        Str::new(self.prefix.join(name, buffer).bytes())
     }
 
     /// Takes the stored name of one of its keys.
@@ -173,7 +173,7 @@ impl Space {
     }
 
     pub fn reads_through_to(&self, key: Logical) -> bool {
-        self.shadow && self.with_readthrough(|globs| globs.matches(key.0))
+        self.shadow && self.with_readthrough(|globs| globs.matches(key.bytes()))
     }
 
     #[inline(always)]

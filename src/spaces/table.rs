@@ -7,7 +7,6 @@ use foldhash::HashMap;
 
 use super::space::Space;
 use crate::host::Global;
-use crate::namespace::Stored;
 use crate::settings;
 
 type ByName = HashMap<Box<[u8]>, Rc<Space>>;
@@ -79,7 +78,7 @@ impl Route<'_> {
 
 /// The one place that tells from a key's name whose it is.
 #[inline]
-pub(super) fn route(key: Stored<'_>) -> Route<'_> {
+pub(super) fn route(key: &[u8]) -> Route<'_> {
     let (mut root, mut inner) = (None, key);
     if let [unnamed, runs] = shadow_roots()
         && let Some(logical) = unnamed.prefix.strip(key)
@@ -87,7 +86,7 @@ pub(super) fn route(key: Stored<'_>) -> Route<'_> {
         if runs.prefix.strip(key).is_some() {
             return Route { root: Some(runs), own: in_a_run(key), unclaimed: None };
         }
-        (root, inner) = (Some(unnamed), Stored(logical.0));
+        (root, inner) = (Some(unnamed), logical.bytes());
     }
     let name = settings::layout().name_in(inner);
     let own = match name {
@@ -101,10 +100,10 @@ pub(super) fn route(key: Stored<'_>) -> Route<'_> {
 }
 
 #[inline(never)]
-fn in_a_run(key: Stored) -> Option<Rc<Space>> {
+fn in_a_run(key: &[u8]) -> Option<Rc<Space>> {
     let runs = TABLE.get().runs.borrow();
     let (run, logical) = runs.iter().find_map(|run| Some((run, run.own.prefix.strip(key)?)))?;
-    let (layout, inner) = (settings::layout(), Stored(logical.0));
+    let (layout, inner) = (settings::layout(), logical.bytes());
     let tenant = match layout.name_in(inner) {
         Some(name) if name.contains(&b'%') => {
             layout.owner_of(inner).and_then(|name| run.tenants.borrow().get(&*name).cloned())
@@ -116,10 +115,10 @@ fn in_a_run(key: Stored) -> Option<Rc<Space>> {
 
 /// The namespaces that hold this key, the outermost first.
 #[inline]
-pub fn owners(key: Stored) -> impl Iterator<Item = Rc<Space>> + use<> {
+pub fn owners(key: &[u8]) -> impl Iterator<Item = Rc<Space>> + use<> {
     route(key).spaces().cloned().collect::<smallvec::SmallVec<[_; 3]>>().into_iter()
 }
 
-pub(super) fn holds(space: &Space, key: Stored) -> bool {
+pub(super) fn holds(space: &Space, key: &[u8]) -> bool {
     route(key).spaces().any(|owner| owner.id == space.id)
 }

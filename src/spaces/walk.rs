@@ -7,7 +7,7 @@ use super::{census, flush, ledger, table};
 use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, KeyState, State, Str};
 use crate::keyspace::{self, Coverage, Databases, Names, is_before, scan_step};
-use crate::namespace::{Stored, matches};
+use crate::namespace::{matches};
 use crate::tasks::{self, Job};
 use crate::{cluster, usage};
 
@@ -54,7 +54,7 @@ pub(super) fn page(
     let Some((next, batch)) = scan_step(db, from, &space.prefix.pattern(pattern), SCAN_STEP)? else {
         return Ok((0, 0));
     };
-    keys.extend(batch.names().filter(|key| table::holds(space, Stored(key))).map(Str::new));
+    keys.extend(batch.names().filter(|key| table::holds(space, key)).map(Str::new));
     Ok((next << 1, SCAN_STEP))
 }
 
@@ -73,7 +73,7 @@ pub(super) fn check(db: i32, key: Arg) -> Option<KeyState> {
 pub(super) fn bury(db: i32, key: Arg) {
     let is_named = || {
         let names = |space: Rc<Space>| space.account.index().contains(db, space.logical(key.bytes()));
-        table::owners(Stored(key.bytes())).any(names)
+        table::owners(key.bytes()).any(names)
     };
     if !sees_all_keys() {
         return;

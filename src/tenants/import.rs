@@ -10,7 +10,7 @@ use crate::commands::{Reader, unknown_option};
 use crate::error::{Error, Result, error, quoted};
 use crate::host::{Ctx, KeyType, Str, Value};
 use crate::keyspace::{Databases, Scan, Seen};
-use crate::namespace::{Logical, Prefix, Stored, matches, slot_of};
+use crate::namespace::{Prefix, matches, slot_of};
 use crate::settings;
 use crate::tasks::{self, Work};
 
@@ -118,7 +118,7 @@ impl ShardWork for Import {
         while let Some(batch) = scan.next().await? {
             registry::tenant(&self.tenant)?;
             // What is in the namespace already includes what this job has just moved.
-            let outside = batch.names().filter(|name| prefix.strip(Stored(name)).is_none());
+            let outside = batch.names().filter(|name| prefix.strip(name).is_none());
             let hashes: Vec<_> = outside
                 .filter_map(|name| self.take(batch.db, name, &prefix, &mut imported, &mut left))
                 .collect();
@@ -148,7 +148,7 @@ impl Import {
         while (self.all || found.len() < MOST_NAMED)
             && let Some(batch) = scan.next().await?
         {
-            let inside = batch.names().filter(|name| prefix.strip(Stored(name)).is_some());
+            let inside = batch.names().filter(|name| prefix.strip(name).is_some());
             found.extend(inside.map(|name| (name.len(), batch.db, name.to_vec())));
         }
         if !self.all {
@@ -182,7 +182,7 @@ impl Import {
     }
 
     /// Even `ALL` leaves the keys of another registered tenant.
-    fn is_another_s(&self, key: Stored) -> bool {
+    fn is_another_s(&self, key: &[u8]) -> bool {
         if !self.all {
             return registry::is_someones(key);
         }
@@ -199,9 +199,9 @@ impl Import {
         prefix: &Prefix,
         stranded: &mut Option<Vec<u8>>,
     ) -> Option<Vec<u8>> {
-        let rest = name.strip_prefix(&*self.strip).filter(|_| !self.is_another_s(Stored(name)))?;
+        let rest = name.strip_prefix(&*self.strip).filter(|_| !self.is_another_s(name))?;
         let mut target = Vec::new();
-        prefix.store(Logical(&[&self.add, rest].concat()), &mut target);
+        prefix.join(&[&self.add, rest].concat(), &mut target);
         if slot_of(name) != slot_of(&target) && cluster::in_cluster() {
             stranded.get_or_insert_with(|| name.to_vec());
             return None;

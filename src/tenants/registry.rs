@@ -12,7 +12,7 @@ use super::record::{Life, PAUSE_SWITCH, Record};
 use super::secret::Hash;
 use crate::error::{Error, Result, error};
 use crate::host::{self, Global, User};
-use crate::namespace::{LayoutSettings, Stored};
+use crate::namespace::{LayoutSettings};
 use crate::settings;
 
 /// Nodes compare their registries in this many parts.
@@ -130,7 +130,7 @@ pub fn shadow_is_paused() -> bool {
 }
 
 /// Whether a key is in the shadow, or in the namespace of a tenant, past or present, or of an ACL user.
-pub fn is_someones(key: Stored) -> bool {
+pub fn is_someones(key: &[u8]) -> bool {
     let layout = settings::layout();
     layout.shadow().strip(key).is_some()
         || layout.owner_of(key).is_some_and(|name| find(&name).is_some() || User::exists(&name))

@@ -17,7 +17,7 @@ use crate::cluster;
 use crate::error::{Error, Result, error};
 use crate::host::{self, Arg, Child, Ctx, KeyState, State};
 use crate::keyspace::{Databases, Rebuild, Sink};
-use crate::namespace::{Logical, Prefix, Stored};
+use crate::namespace::{Prefix};
 use crate::spaces::{self, Space, Walk};
 use crate::tasks::{self, Job};
 
@@ -83,9 +83,9 @@ impl<O: Output> Writer<O> {
         loop {
             let has_more = walk.next(|db, key, state| found.push((db, key.hold(), state))).await?;
             for (db, key, state) in found.drain(..) {
-                let Some(Logical(logical)) = space.prefix.strip(Stored(key.bytes())) else { continue };
+                let Some(logical) = space.prefix.strip(key.bytes()) else { continue };
                 let deadline = self.output.begin_key(&mut self.reporter, db, key.arg(), state)?;
-                let to = target.store(Logical(logical), &mut name).0;
+                let to = target.store(logical, &mut name).bytes();
                 let written = Rebuild { db, from: key.bytes(), to, sink: self }.run(state, deadline).await;
                 // A stream whose time ran out while it was read is no longer there to be asked.
                 if state.deadline.is_some_and(|deadline| deadline <= host::now_ms()) {

@@ -11,7 +11,6 @@ use super::trackers::{self, Table};
 use crate::channels::frames::Frames;
 use crate::channels::subscriptions;
 use crate::host::{self, Arg, Ctx, Global, KeyEvents, KeyListener, Str};
-use crate::namespace::Stored;
 use crate::spaces::{self, Space};
 
 /// Keys that a full table may give up for each that it takes, and at each tick.
@@ -64,8 +63,8 @@ pub fn note_keys<'k>(client: u64, space: &Rc<Space>, is_read: bool, keys: impl I
     if !host::is_yielding() {
         trim(&table, TRIMMED_PER_READ, host::script_is_running().then_some(client));
     }
-    for key in keys.filter_map(|key| space.prefix.strip(Stored(key.bytes()))) {
-        table.keys.borrow_mut().add(key.0, reader);
+    for key in keys.filter_map(|key| space.prefix.strip(key.bytes())) {
+        table.keys.borrow_mut().add(key.bytes(), reader);
     }
 }
 
@@ -136,7 +135,7 @@ fn changed(key: Arg) {
 }
 
 fn holds(space: &Space, stored: &[u8]) -> bool {
-    spaces::owners(Stored(stored)).any(|owner| owner.id == space.id)
+    spaces::owners(stored).any(|owner| owner.id == space.id)
 }
 
 /// Takes the question whether production may show through a stored key of a shadow namespace.

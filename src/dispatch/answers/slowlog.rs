@@ -5,7 +5,6 @@ use crate::dispatch::call::Call;
 use crate::dispatch::label;
 use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, ReplyRef, Value, client_field};
-use crate::namespace::Stored;
 use crate::rewrite::{Catalogue, Keys, Kind, find_keys, is_word, parse_integer};
 use crate::spaces::{self, Space};
 
@@ -84,7 +83,7 @@ fn own<'r>(native: ReplyRef<'r>, catalogue: &Catalogue, space: &Space, suffix: &
     let name = native.item(NAME)?.bytes();
     let unlabelled = name.strip_suffix(suffix);
     let keys = if spec.accepts(command.len()) { find_keys(spec, &command[..]) } else { Keys::default() };
-    let is_own_key = |index: usize| spaces::owners(Stored(command[index])).any(|owner| owner.id == space.id);
+    let is_own_key = |index: usize| spaces::owners(command[index]).any(|owner| owner.id == space.id);
     let mut named = keys.keys().map(|(index, _)| index).filter(|&index| index < known).peekable();
     let has_own_keys = spec.rule.kind == Kind::Data && named.peek().is_some() && named.all(is_own_key);
     if unlabelled.is_none() && !has_own_keys {
@@ -93,7 +92,7 @@ fn own<'r>(native: ReplyRef<'r>, catalogue: &Catalogue, space: &Space, suffix: &
     // A script that the server ran by itself has its logical keys.
     if is_relayed || spec.rule.kind != Kind::Script {
         for (index, _) in keys.all() {
-            command[index] = space.prefix.strip(Stored(command[index])).map_or(command[index], |key| key.0);
+            command[index] = space.prefix.strip(command[index]).map_or(command[index], |key| key.bytes());
         }
     }
     Some(Entry { native, command, name: unlabelled.unwrap_or(name), is_labelled: unlabelled.is_some() })

@@ -7,7 +7,7 @@ use crate::dispatch::call::Call;
 use crate::dispatch::{argv, room};
 use crate::error::{Result, error, quoted};
 use crate::host::{self, Arg, CallFlags, Ctx, Global, KeyType, State, Str};
-use crate::namespace::{Aside, Stored};
+use crate::namespace::{Aside};
 use crate::rewrite::find_keys;
 use crate::shadow::readthrough;
 use crate::tasks::{self, Turn};
@@ -74,7 +74,7 @@ async fn copy(call: &Call, large: &Large) -> Result<bool> {
         ));
     }
     room::admit_copy(call, Need { grows: true, bytes: large.bytes, ..Need::default() })?;
-    let draft = Str::new(&settings::layout().aside(Aside::Draft, Stored(large.key.bytes())));
+    let draft = Str::new(&settings::layout().aside(Aside::Draft, large.key.bytes()));
     let cap = host::now_ms() + call.space.cap() as i64 * 1000;
     tasks::until_writable().await?;
     ctx().write(c"UNLINK", &[draft.bytes()])?;

@@ -3,7 +3,6 @@
 use super::data::Outcome;
 use crate::dispatch::call::Call;
 use crate::host::{Ctx, ReplyKind, ReplyRef, Value};
-use crate::namespace::Stored;
 use crate::rewrite::Shape;
 use crate::spaces::Space;
 
@@ -26,9 +25,9 @@ pub fn reply(ctx: Ctx, call: &Call, outcome: &Outcome) {
 fn logical<'k>(space: &Space, name: &'k [u8]) -> &'k [u8] {
     space
         .prefix
-        .strip(Stored(name))
-        .or_else(|| space.production.strip(Stored(name)))
-        .map_or(name, |logical| logical.0)
+        .strip(name)
+        .or_else(|| space.production.strip(name))
+        .map_or(name, |logical| logical.bytes())
 }
 
 fn named_first(ctx: Ctx, space: &Space, list: ReplyRef) {

@@ -6,7 +6,6 @@ use crate::dispatch::call::{Call, Origin};
 use crate::dispatch::script::scope;
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, CallFlags, Ctx, Str};
-use crate::namespace::Stored;
 use crate::rewrite::find_keys;
 
 pub fn run(ctx: Ctx, call: &Call, stored: &[Arg]) -> Result<()> {
@@ -23,7 +22,7 @@ pub fn run(ctx: Ctx, call: &Call, stored: &[Arg]) -> Result<()> {
     let (keys, mut args) = (find_keys(call.spec, stored), argv::owned(stored));
     for (index, _) in keys.all() {
         args[index] = Str::new(
-            call.space.prefix.strip(Stored(stored[index].bytes())).expect("the key has the prefix").0,
+            call.space.prefix.strip(stored[index].bytes()).expect("the key has the prefix").bytes(),
         );
     }
     // Past `busy-reply-threshold` the server serves other clients, and protects only the fake client that
