@@ -100,8 +100,7 @@ fn announce(ctx: Ctx, class: KeyEvents, key: &[u8], compose: impl Fn(KeyEvents, 
     }
     for space in spaces::owners(key).filter(|space| is_heard_by_stored_name(space)) {
         let wanted = classes(&space);
-        let logical =
-            space.prefix.strip(key).filter(|_| wanted.intersects(class) && host::has_subscribers());
+        let logical = space.prefix.strip(key).filter(|_| wanted.intersects(class) && host::has_subscribers());
         if let Some(logical) = logical.filter(|_| !ctx.state().intersects(State::LOADING)) {
             compose(wanted, logical.bytes(), &|kind, subject, message| {
                 let stored = Str::new(&space.prefix.pattern(&channel(kind, subject)));

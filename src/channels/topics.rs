@@ -57,10 +57,7 @@ pub fn all() -> Vec<Rc<Topics>> {
 #[inline]
 pub fn around(stored: &[u8]) -> impl Iterator<Item = (Rc<Topics>, &[u8])> {
     let owners = (!TABLES.get().by_space.borrow().is_empty()).then(|| spaces::owners(stored));
-    owners
-        .into_iter()
-        .flatten()
-        .filter_map(|space| Some((of(&space)?, space.prefix.strip(stored)?.bytes())))
+    owners.into_iter().flatten().filter_map(|space| Some((of(&space)?, space.prefix.strip(stored)?.bytes())))
 }
 
 pub fn add(subscriber: &Rc<Subscriber>, family: Family, name: &[u8]) {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use crate::host::{Arg, Ctx, Global, Intercepted, SharedStr, Str};
-use crate::namespace::{Prefix};
+use crate::namespace::Prefix;
 use crate::policy::Edit;
 use crate::rewrite::{Args, Keys, parse_integer};
 

@@ -108,10 +108,6 @@ impl<'c> Ctx<'c> {
         self.call(c"CONFIG", &[b"GET", name]).ok()?.get().item(1)?.text().parse().ok()
     }
 
-    pub fn set_server_setting(self, name: &[u8], value: u64) -> Result<()> {
-        self.call(c"CONFIG", &[b"SET", name, value.to_string().as_bytes()]).map(drop)
-    }
-
     fn call_words(self, command: &CStr, flags: CallFlags, words: &[&[u8]]) -> Result<Reply<'c>> {
         let args: Vec<Str> = words.iter().map(|word| Str::new(word)).collect();
         self.call_with(command, flags, Str::as_args(&args)).ok()

@@ -40,8 +40,7 @@ pub fn plan(spec: &Spec, args: &(impl Args + ?Sized), view: &View) -> Result<Key
 }
 
 fn check_stored_channels(args: &(impl Args + ?Sized), view: &View) -> Result<Keys> {
-    let is_own =
-        |name: &[u8]| view.prefix.strip(name).is_some() || (view.shadow && name == ALERT_CHANNEL);
+    let is_own = |name: &[u8]| view.prefix.strip(name).is_some() || (view.shadow && name == ALERT_CHANNEL);
     match (1..args.count()).map(|index| args.at(index)).find(|name| !is_own(name)) {
         Some(name) => Err(error!(
             "NOPERM subscribe to {} instead: messages arrive under the channel's stored name",

@@ -49,8 +49,7 @@ fn unflushed(key: Str) -> Str {
 /// For a key that is [covered](covers), and missing: the production key that shows through, if any.
 #[inline]
 pub fn behind(ctx: Ctx, space: &Space, key: Arg) -> Option<(Str, KeyState)> {
-    let production =
-        unflushed(Str::new(&space.production.pattern(space.prefix.strip(key.bytes())?.bytes())));
+    let production = unflushed(Str::new(&space.production.pattern(space.prefix.strip(key.bytes())?.bytes())));
     let state = ctx.peek(production.arg())?;
     let is_marked = |name: &[u8]| ctx.peek(marker(name).arg()).is_some();
     let slot = || slot_of(key.bytes());

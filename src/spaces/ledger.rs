@@ -11,7 +11,7 @@ use super::space::Space;
 use super::table::{self, Route, TABLE, route};
 use crate::host::{Arg, Ctx, Event, Global, KeyEvents, KeyListener};
 use crate::keyspace::{self, Coverage, Drain, Names, Segments};
-use crate::namespace::{Prefix};
+use crate::namespace::Prefix;
 use crate::usage::{self, Touch, cpu, expiry};
 use crate::{settings, tasks};
 

@@ -7,7 +7,7 @@ use super::{census, flush, ledger, table};
 use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, KeyState, State, Str};
 use crate::keyspace::{self, Coverage, Databases, Names, is_before, scan_step};
-use crate::namespace::{matches};
+use crate::namespace::matches;
 use crate::tasks::{self, Job};
 use crate::{cluster, usage};
 

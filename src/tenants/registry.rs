@@ -12,7 +12,7 @@ use super::record::{Life, PAUSE_SWITCH, Record};
 use super::secret::Hash;
 use crate::error::{Error, Result, error};
 use crate::host::{self, Global, User};
-use crate::namespace::{LayoutSettings};
+use crate::namespace::LayoutSettings;
 use crate::settings;
 
 /// Nodes compare their registries in this many parts.

@@ -17,7 +17,7 @@ use crate::cluster;
 use crate::error::{Error, Result, error};
 use crate::host::{self, Arg, Child, Ctx, KeyState, State};
 use crate::keyspace::{Databases, Rebuild, Sink};
-use crate::namespace::{Prefix};
+use crate::namespace::Prefix;
 use crate::spaces::{self, Space, Walk};
 use crate::tasks::{self, Job};
 

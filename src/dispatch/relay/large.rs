@@ -7,7 +7,7 @@ use crate::dispatch::call::Call;
 use crate::dispatch::{argv, room};
 use crate::error::{Result, error, quoted};
 use crate::host::{self, Arg, CallFlags, Ctx, Global, KeyType, State, Str};
-use crate::namespace::{Aside};
+use crate::namespace::Aside;
 use crate::rewrite::find_keys;
 use crate::shadow::readthrough;
 use crate::tasks::{self, Turn};

@@ -23,11 +23,7 @@ pub fn reply(ctx: Ctx, call: &Call, outcome: &Outcome) {
 
 /// With read-through, the name may be that of a production key.
 fn logical<'k>(space: &Space, name: &'k [u8]) -> &'k [u8] {
-    space
-        .prefix
-        .strip(name)
-        .or_else(|| space.production.strip(name))
-        .map_or(name, |logical| logical.bytes())
+    space.prefix.strip(name).or_else(|| space.production.strip(name)).map_or(name, |logical| logical.bytes())
 }
 
 fn named_first(ctx: Ctx, space: &Space, list: ReplyRef) {

@@ -21,9 +21,8 @@ pub fn run(ctx: Ctx, call: &Call, stored: &[Arg]) -> Result<()> {
     scope::note_source(stored[1].bytes());
     let (keys, mut args) = (find_keys(call.spec, stored), argv::owned(stored));
     for (index, _) in keys.all() {
-        args[index] = Str::new(
-            call.space.prefix.strip(stored[index].bytes()).expect("the key has the prefix").bytes(),
-        );
+        args[index] =
+            Str::new(call.space.prefix.strip(stored[index].bytes()).expect("the key has the prefix").bytes());
     }
     // Past `busy-reply-threshold` the server serves other clients, and protects only the fake client that
     // called the script. If the real one then went or sent more, in the middle of our command, it would crash.
