@@ -14,7 +14,10 @@ import scenarios
 import transfers
 from harness import SERVER, VERSION
 
-PARTS = {part.__name__: part.run_all for part in (scenarios, listing, channels, cache, runs, cpu, transfers, processes)}
+PARTS = {
+    part.__name__: part.run_all
+    for part in (scenarios, listing, channels, cache, runs, cpu, transfers, processes)
+}
 
 
 def main() -> None:

@@ -25,7 +25,8 @@ def reading_through(field: Field, keys: int) -> list[list[str]]:
     rows = []
     for pipeline in 32, 1:
         runs = {
-            c.name: functools.partial(run, c, GET, keys=keys, seconds=0.05, pipeline=pipeline) for c in (tenant, test)
+            c.name: functools.partial(run, c, GET, keys=keys, seconds=0.05, pipeline=pipeline)
+            for c in (tenant, test)
         }
         own, through = (result.cpu_us for result in interleaved(runs, 9).values())
         rows.append([f"A read-through GET / the tenant's, pipelines of {pipeline}", f"{own / through:.2f}"])
@@ -51,7 +52,10 @@ def first_write(field: Field, members: int) -> list[list[str]]:
     waits.sort()
     return [
         [f"A test's first write to a sorted set of {members:,}", f"{time.monotonic() - started:.1f} s"],
-        ["A bystander's GET meanwhile: p99, longest", f"{waits[len(waits) * 99 // 100]:.1f} ms, {waits[-1]:.1f} ms"],
+        [
+            "A bystander's GET meanwhile: p99, longest",
+            f"{waits[len(waits) * 99 // 100]:.1f} ms, {waits[-1]:.1f} ms",
+        ],
     ]
 
 

@@ -11,7 +11,9 @@ class Features:
     @cached_property
     def stock(self) -> tuple[set[str], dict[str, str]]:
         with Server(module=False) as server:
-            return {name.lower() for name in server.root("COMMAND LIST")}, server.root.map("CONFIG GET * prefetch-batch-max-size")
+            return {name.lower() for name in server.root("COMMAND LIST")}, server.root.map(
+                "CONFIG GET * prefetch-batch-max-size"
+            )
 
     def __getitem__(self, name: str) -> bool:
         return bool(getattr(self, name)) if name in vars(Features) else name in self.stock[0]

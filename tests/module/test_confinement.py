@@ -18,7 +18,8 @@ client|trackinginfo cluster|info cluster|keyslot cluster|myid cluster|myshardid 
 cluster|slots object|help pubsub|help xgroup|help xinfo|help info client|list config|get keys scan dbsize
 randomkey flushdb flushall publish spublish pubsub|channels pubsub|shardchannels pubsub|numsub
 pubsub|shardnumsub pubsub|numpat unsubscribe
-subscribe psubscribe ssubscribe client|tracking client|caching punsubscribe sunsubscribe ns.whoami ns.usage ns.help ns.shadow
+subscribe psubscribe ssubscribe client|tracking client|caching punsubscribe sunsubscribe
+ns.whoami ns.usage ns.help ns.shadow
 """
 
 

@@ -26,7 +26,14 @@ def test_the_application_takes_the_safety_ttl_for_none(server, root):
     assert s.pipeline(["MULTI", "INCR n", "TTL n", "EXEC"])[-1] == [1, -1]
     assert root("NS.SHADOW EVAL \"redis.call('INCR', 'm') return redis.call('TTL', 'm')\" 0") == -1
     assert 7190 < s("NS.TTL k") <= 7200 and 7190 < root("NS.SHADOW TTL k") <= 7200
-    assert s.pipeline(["EXPIRE k 1 NX", "INCR k", "EXPIRE k 9 NX", "TTL k", "PERSIST k", "TTL k"]) == [1, 2, 0, 1, 1, -1]
+    assert s.pipeline(["EXPIRE k 1 NX", "INCR k", "EXPIRE k 9 NX", "TTL k", "PERSIST k", "TTL k"]) == [
+        1,
+        2,
+        0,
+        1,
+        1,
+        -1,
+    ]
 
 
 @pytest.mark.needs("callers")

@@ -1,4 +1,4 @@
-"""Whatever the command, a quota holds and a load test costs production nothing, by the server's `used_memory`."""
+"""Whatever the command, a quota holds and a load test costs production nothing, by `used_memory`."""
 
 import itertools
 import random

@@ -70,7 +70,9 @@ def test_an_interrupted_queue_is_no_mismatch(server, root):
     prove(server, a)
     get, script = encode("GET k1"), encode(["EVAL", "return redis.call('GET', KEYS[1])", 1, "k1"])
 
-    a.socket.sendall(get + b"*0\r\n\r\nGET k1\r\n" + script + encode("GET") + encode("NOPE k") + get + get[:-5])
+    a.socket.sendall(
+        get + b"*0\r\n\r\nGET k1\r\n" + script + encode("GET") + encode("NOPE k") + get + get[:-5]
+    )
     assert [a.read() for _ in range(3)] == ["1"] * 3
     assert "wrong number" in str(a.read()) and "unknown command" in str(a.read()) and a.read() == "1"
     a.socket.sendall(get[-5:] + get)

@@ -62,7 +62,9 @@ def test_the_operator_sees_whose_slow_script_it_was(server, root, way, a):
         a("CLIENT", "SETNAME", name), root("SLOWLOG RESET")
         assert a.pipeline([["EVAL", SLOW, 0], ["EVAL", SLOW, 0], "CLIENT GETNAME"])[2] == (name or None)
         root("EVAL", SLOW, 0)
-        names = [entry[5] for entry in root("SLOWLOG GET") if SLOW in entry[3] and entry[4] not in ("", "?:0")]
+        names = [
+            entry[5] for entry in root("SLOWLOG GET") if SLOW in entry[3] and entry[4] not in ("", "?:0")
+        ]
         assert names[0] == "" and set(names[1:]) == {name + label} and len(names) >= 3
         a("EVAL", "return 1", 0)
         assert "[ns:" not in root("CLIENT LIST")
@@ -71,7 +73,14 @@ def test_the_operator_sees_whose_slow_script_it_was(server, root, way, a):
 def test_client_kill_reaches_own_connections_alone(server, root):
     (a, a2), b = two_connections(server, "a"), tenant(server, "b")
     theirs = "{}:{}".format(*b.socket.getsockname())
-    for filters in f"ID {b('CLIENT ID')}", f"ADDR {theirs}", "USER b", "USER default", "TYPE replica", "MAXAGE 999":
+    for filters in (
+        f"ID {b('CLIENT ID')}",
+        f"ADDR {theirs}",
+        "USER b",
+        "USER default",
+        "TYPE replica",
+        "MAXAGE 999",
+    ):
         assert a(f"CLIENT KILL {filters}") == 0
     assert a.error(f"CLIENT KILL {theirs}") == "ERR No such client"
     assert a.error("CLIENT KILL ID 1 SKIPME") == a.error("CLIENT KILL COLOUR red") == "ERR syntax error"
@@ -133,11 +142,13 @@ def test_redis_cli_stat_and_bigkeys(server, stack):
     assert "has 5000 bytes" in report and "has 3 items" in report
 
     wait_until(lambda: server.root.map("NS.USAGE a")["clients"] == 1)
-    stat = subprocess.Popen(["stdbuf", "-oL", *cli, "--stat", "-i", "0.05"], stdout=subprocess.PIPE, text=True)
+    stat = subprocess.Popen(
+        ["stdbuf", "-oL", *cli, "--stat", "-i", "0.05"], stdout=subprocess.PIPE, text=True
+    )
     stack.enter_context(stat), stack.callback(stat.kill)
-    keys, memory, clients, blocked, requests, _, connections, *_ = [
-        stat.stdout.readline() for _ in range(3)
-    ][2].split()
+    keys, memory, clients, blocked, requests, _, connections, *_ = [stat.stdout.readline() for _ in range(3)][
+        2
+    ].split()
     assert (keys, clients, blocked, connections) == ("3", "2", "0", "3")
     assert memory.endswith("K") and 5 < float(memory[:-1]) < 10 and int(requests) < 50
 

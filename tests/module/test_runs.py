@@ -10,7 +10,11 @@ def test_two_teams_do_not_meet(server, root):
     first, second, unnamed = run_login(server, "one"), run_login(server, "two"), shadow_login(server)
     for client, name in (first, "one"), (second, "two"), (unnamed, "unnamed"):
         client("MSET", "k", name, name, 1)
-    assert [sorted(c("KEYS *")) for c in (first, second, unnamed)] == [["k", "one"], ["k", "two"], ["k", "unnamed"]]
+    assert [sorted(c("KEYS *")) for c in (first, second, unnamed)] == [
+        ["k", "one"],
+        ["k", "two"],
+        ["k", "unnamed"],
+    ]
     assert root("NS.SHADOW RUN two GET k") == "two" and len(root("KEYS shadow:*")) == root("DBSIZE") == 6
     [stored] = root("KEYS shadow:*:one:k")
     assert unnamed.error("DEL", stored.removeprefix("shadow:")).startswith("NOPERM")
@@ -45,7 +49,10 @@ def test_pause_and_purge_take_one_run_or_all(server, root):
     first, second = run_login(server, "one"), run_login(server, "two")
     first("SET k v"), second("SET k v"), root("NS.LOADTEST PAUSE RUN one")
     assert "paused" in first.error("SET k w") and second("SET k w") == "OK"
-    assert [root.map(f"NS.LOADTEST STATUS RUN {run}")["state"] for run in ("one", "two")] == ["paused", "running"]
+    assert [root.map(f"NS.LOADTEST STATUS RUN {run}")["state"] for run in ("one", "two")] == [
+        "paused",
+        "running",
+    ]
     root("NS.LOADTEST RESUME RUN one"), root("NS.LOADTEST PAUSE")
     assert "paused" in second.error("SET k w")
     assert root.map("NS.LOADTEST PURGE RUN one")["deleted"] == 1 and second("GET k") == "w"
@@ -57,7 +64,9 @@ def test_a_run_for_a_tenant_has_its_keys_its_limits_and_its_fate(server, root):
     a("SET k a"), b("SET k b"), root("SET k root")
     run = run_login(server, "r", "TENANT", "a", "READTHROUGH", "*")
     assert (run("GET k"), a("NS.SHADOW RUN r GET k"), root("NS.SHADOW RUN r NS.AS a GET k")) == ("a",) * 3
-    assert run.error("NS.AS b GET k").startswith("NOPERM") and b.error("NS.SHADOW RUN r GET k").startswith("NOPERM")
+    assert run.error("NS.AS b GET k").startswith("NOPERM") and b.error("NS.SHADOW RUN r GET k").startswith(
+        "NOPERM"
+    )
     assert "key quota" in run.error("MSET x 1 y 2 z 3")
     root("NS.TENANT SUSPEND a")
     assert "suspended" in run.error("GET k")

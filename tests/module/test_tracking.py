@@ -249,8 +249,8 @@ def test_a_cache_that_heeds_its_invalidations_is_never_stale(connect, root, opti
         else:
             script = "redis.call(unpack(ARGV)) return {redis.call('GET', KEYS[1])}"
             batch = rng.choice([
-                [f"MGET {key}"], [f"MGET {key}"], [write, f"MGET {key}"], ["MULTI", write, f"GET {key}", "EXEC"],
-                [["EVAL", script, 1, key, *write.split()]],
+                [f"MGET {key}"], [f"MGET {key}"], [write, f"MGET {key}"],
+                ["MULTI", write, f"GET {key}", "EXEC"], [["EVAL", script, 1, key, *write.split()]],
             ])  # fmt: skip
             if batch != [f"MGET {key}"]:
                 cached.pop(write.split()[1], None)

@@ -71,7 +71,8 @@ def test_a_script_cannot_take_the_room_of_its_transaction(connect):
 
 WRITES = [
     "SET $k v", "SET $k v", "DEL $k", "DEL $k $k", "MSET $k v $k v", "RPUSH $k v", "LPOP $k", "RENAME $k $k",
-    "COPY $k $k", "COPY $k $k DB 1", "MOVE $k 1", "SELECT $d", "SET $k v PX 5", "BLMOVE $k $k LEFT LEFT 0.001",
+    "COPY $k $k", "COPY $k $k DB 1", "MOVE $k 1", "SELECT $d", "SET $k v PX 5",
+    "BLMOVE $k $k LEFT LEFT 0.001",
     "EVAL \"redis.call('SET', KEYS[1], 1) redis.call('SET', ARGV[1], 1)\" 1 $k $k",
     "EVAL \"redis.call('DEL', KEYS[1]) redis.pcall('MSET', ARGV[1], 1, ARGV[2], 1)\" 1 $k $k $k",
 ]  # fmt: skip
