@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::ledger::{self, LEDGER};
 use super::space::Space;
 use super::table::{self, route};
+use super::upkeep::Chore;
 use crate::error::Result;
 use crate::host::{self, Event, Global, Str};
 use crate::keyspace::{Coverage, Databases, Scan};
@@ -36,6 +37,7 @@ struct Census {
     round: RefCell<Option<Round>>,
     is_urgent: Cell<bool>,
     is_driven: Cell<bool>,
+    search: Chore,
     rests_until: Cell<Option<Instant>>,
 }
 
@@ -128,7 +130,7 @@ pub(super) fn fill_now(space: &Space, deadline: Option<Instant>) {
 
 fn is_wanted() -> bool {
     let is_due = |space: &Space| space.account.coverage() == Coverage::Counted && space.is_due_for_survey();
-    let due = table::select(is_due);
+    let due = CENSUS.get().search.run(|| table::select(is_due));
     let is_unknown = |space: &Rc<Space>| {
         space.account.measured.get() != Measured::Yes || space.upkeep.checked.get().is_none()
     };

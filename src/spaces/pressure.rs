@@ -12,6 +12,7 @@ use foldhash::HashSet;
 use super::eviction::{self, Cause};
 use super::space::Space;
 use super::table::{self, shadow_roots};
+use super::upkeep::Chore;
 use super::{ledger, survey};
 use crate::host::{self, Ctx, Event, Global, State, memory};
 use crate::keyspace::{self, Coverage};
@@ -39,8 +40,9 @@ struct Pressure {
     server_evictions: Cell<u64>,
     shadow_clients: RefCell<HashSet<u64>>,
     last_shadow_client: Cell<u64>,
-    /// The tenant that gives up keys, and how many more before the choice is made again.
-    largest: RefCell<Option<(Rc<Space>, u64)>>,
+    /// The tenants that give up keys, and how many more each does before the choice is made again.
+    largest: RefCell<Vec<(Rc<Space>, u64)>>,
+    restoring: Chore,
 }
 
 static PRESSURE: Global<Pressure> = Global::new();
@@ -101,7 +103,7 @@ fn relieve_now(client: Option<u64>) -> bool {
     while is_short(started) {
         let may_remove = eviction::is_allowed();
         let drop_test_data = || shadow_roots().iter().any(|root| eviction::evict_one(root, Cause::TestData));
-        if may_remove && spares_production() && drop_test_data() || drop_index() {
+        if may_remove && spares_production() && drop_test_data() || drop_indexes() {
             continue;
         }
         if !may_remove || started.elapsed() > LONGEST_STALL {
@@ -170,19 +172,26 @@ fn server_keys() -> u64 {
     keyspace::databases().iter().map(|&(_, size)| size).sum()
 }
 
-/// Gives up the largest index, unless all of them together are too small to matter.
-fn drop_index() -> bool {
+/// Gives up the largest indexes, until there is room or the rest are too small to matter. False if it gave up none.
+fn drop_indexes() -> bool {
     let pressure = PRESSURE.get();
-    if pressure.largest.borrow().is_some() {
+    if !pressure.largest.borrow().is_empty() {
         return false;
     }
     let (bytes, keys) = (|space: &Space| space.account.index().bytes(), server_keys());
-    let spaces = table::select(|space| {
+    let mut spaces = table::select(|space| {
         bytes(space) > 0 && (!pressure.evicts_anyway.get() || is_large_part(space, 4, keys))
     });
-    let matters = spaces.iter().map(|space| bytes(space)).sum::<u64>() > pressure.limit.get() / 256;
-    let largest = spaces.iter().max_by_key(|space| bytes(space)).filter(|_| matters);
-    largest.inspect(|space| ledger::cover(space, Coverage::Counted)).is_some()
+    spaces.sort_by_cached_key(|space| bytes(space));
+    let (mut left, count): (u64, _) = (spaces.iter().map(|space| bytes(space)).sum(), spaces.len());
+    while left > pressure.limit.get() / 256
+        && memory::counted() >= line() - pressure.limit.get() / 100
+        && let Some(space) = spaces.pop()
+    {
+        left -= bytes(&space);
+        ledger::cover(&space, Coverage::Counted);
+    }
+    spaces.len() < count
 }
 
 fn restore_indexes() {
@@ -200,8 +209,9 @@ fn restore_indexes() {
     }
 }
 
-/// The largest tenant that can evict, if it holds more than the keys outside all namespaces do.
-fn choose_largest() -> Option<Rc<Space>> {
+/// The largest tenant that can evict, if it holds more than the keys outside all namespaces do; and those
+/// that are about as large. Each comes with its share of keys to give up, and the largest last.
+fn choose_largest() -> Vec<(Rc<Space>, u64)> {
     const BUSIEST: usize = 8;
     let mut spaces = table::select(|space| space.account.keys() > 0 && space.root.is_none());
     spaces.sort_by_cached_key(|space| std::cmp::Reverse(space.activity() - space.upkeep.sampled.get()));
@@ -220,18 +230,27 @@ fn choose_largest() -> Option<Rc<Space>> {
     };
     spaces.retain(|space| !space.shadow && space.account.memory() > outside);
     spaces.sort_by_cached_key(|space| std::cmp::Reverse(space.account.memory()));
-    spaces.into_iter().find(|space| eviction::could_evict(space, 1))
+    let mut able = spaces.into_iter().filter(|space| eviction::could_evict(space, 1)).peekable();
+    let least = able.peek().map_or(0, |largest| largest.account.memory() / 32 * 31);
+    let peers = able.take_while(|space| space.account.memory() >= least);
+    let mut chosen: Vec<_> = peers.map(|space| (space.clone(), 1 + space.account.keys() / 32)).collect();
+    chosen.reverse();
+    chosen
 }
 
 fn evict_from_largest() -> bool {
     let largest = &PRESSURE.get().largest;
-    let evict = |(space, turns): (Rc<Space>, u64)| {
-        let evicted = eviction::evict_one(&space, Cause::Policy(space.account.policy()));
-        largest.replace((evicted && turns > 1).then(|| (space, turns - 1)));
-        evicted
+    let evict = |mut chosen: Vec<(Rc<Space>, u64)>| {
+        while let Some((space, turns)) = chosen.pop() {
+            if eviction::evict_one(&space, Cause::Policy(space.account.policy())) {
+                chosen.extend((turns > 1).then(|| (space, turns - 1)));
+                largest.replace(chosen);
+                return true;
+            }
+        }
+        false
     };
-    let choose = || choose_largest().map(|space| (space.clone(), space.account.keys() / 32));
-    largest.take().is_some_and(evict) || choose().is_some_and(evict)
+    evict(largest.take()) || evict(choose_largest())
 }
 
 fn read_settings() {
@@ -249,7 +268,10 @@ pub(super) fn on_server_event(event: &Event) {
         Event::Configured(b"maxmemory") | Event::LoadingEnded => {
             read_settings();
             // After an upgrade, the indexes may be what does not fit.
-            while is_watching() && memory::counted() >= line() && drop_index() {}
+            if is_watching() && memory::counted() >= line() {
+                pressure.largest.take();
+                drop_indexes();
+            }
         }
         Event::BeforeSleep if !pressure.is_configured.get() => read_settings(),
         Event::Tick => {
@@ -263,7 +285,7 @@ pub(super) fn on_server_event(event: &Event) {
             // A connection that only now and then uses `NS.SHADOW` is production's in between.
             pressure.shadow_clients.borrow_mut().retain(|&id| memory::unread_replies(id) > Some(0));
             pressure.last_shadow_client.set(0);
-            restore_indexes();
+            pressure.restoring.run(restore_indexes);
         }
         _ => {}
     }

@@ -35,6 +35,17 @@ impl Space {
     /// Asks after the scripts that it has not asked after for longest, and goes on while some have gone.
     pub(super) fn forget_lost_scripts(&self) {
         const AT_ONCE: usize = 16;
+        // Only one that is near its quota is asked about often.
+        let gap = if self.account.is_far_from_limits(self.limits().maxmemory / 2, 0) {
+            5 * GRACE
+        } else {
+            GRACE / 4
+        };
+        if self.account.scripts.get() == 0
+            || self.upkeep.scripts_checked.get().is_some_and(|at| at.elapsed() < gap)
+        {
+            return;
+        }
         let started = Instant::now();
         while started.elapsed() < Duration::from_millis(1) {
             let mut has_lost = false;
@@ -53,6 +64,7 @@ impl Space {
                 }
             }
             if !has_lost {
+                self.upkeep.scripts_checked.set(Some(started));
                 break;
             }
         }

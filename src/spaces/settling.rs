@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::eviction::{self, Cause};
 use super::space::Space;
+use super::upkeep::Chore;
 use super::{pressure, table};
 use crate::host::{self, Arg, Ctx, Event, Global, Str};
 use crate::tasks;
@@ -27,6 +28,7 @@ struct Unsettled {
     used_before: Cell<u64>,
     /// Namespaces that may have to evict.
     over: RefCell<Vec<Rc<Space>>>,
+    search: Chore,
 }
 
 static UNSETTLED: Global<Unsettled> = Global::new();
@@ -153,7 +155,7 @@ pub(super) fn on_server_event(event: &Event) {
             let has_limit = |space: &Space| {
                 space.is_guarded() && (space.account.keys() > 0 || space.account.scripts.get() > 0)
             };
-            for space in table::select(has_limit) {
+            for space in UNSETTLED.get().search.run(|| table::select(has_limit)) {
                 space.account.measure_written(true);
                 space.forget_lost_scripts();
                 if space.may_evict()

@@ -11,6 +11,7 @@ use super::census::{self, ROUTINE_REST};
 use super::ledger::LEDGER;
 use super::space::Space;
 use super::table;
+use super::upkeep::Chore;
 use super::walk::{Walk, steadily};
 use crate::error::Result;
 use crate::host::{Ctx, Event, Global, State};
@@ -26,6 +27,7 @@ struct Surveys {
     /// Whether each lane is busy: the urgent one, that of small namespaces, and that of large ones.
     lanes: [Cell<bool>; 3],
     was_replica: Cell<bool>,
+    search: Chore,
 }
 
 static SURVEYS: Global<Surveys> = Global::new();
@@ -118,7 +120,8 @@ fn tick() {
         return;
     }
     let mut due: [Vec<Rc<Space>>; 3] = Default::default();
-    for space in table::select(|space| lane_of(space).is_some_and(|lane| !surveys.lanes[lane].get())) {
+    let has_free_lane = |space: &Space| lane_of(space).is_some_and(|lane| !surveys.lanes[lane].get());
+    for space in surveys.search.run(|| table::select(has_free_lane)) {
         lane_of(&space).inspect(|&lane| due[lane].push(space.clone()));
     }
     for (lane, spaces) in due.into_iter().enumerate().filter(|(_, spaces)| !spaces.is_empty()) {

@@ -1,7 +1,7 @@
 //! What the background work remembers of each namespace.
 
 use std::cell::{Cell, RefCell};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hashlink::LinkedHashMap;
 use smallvec::SmallVec;
@@ -22,6 +22,7 @@ pub(super) struct Upkeep {
     /// Writes that were let in.
     pub writes: Cell<u64>,
     pub is_shrinking: Cell<bool>,
+    pub scripts_checked: Cell<Option<Instant>>,
     pub search: Cell<Option<Box<Search>>>,
     /// By the hash of their source, the one that the server was asked about last at the end.
     pub scripts: RefCell<LinkedHashMap<u64, Script, foldhash::quality::RandomState>>,
@@ -31,6 +32,26 @@ pub(super) struct Script {
     pub digest: sha1_smol::Digest,
     pub bytes: u64,
     pub booked: Instant,
+}
+
+/// Keeps a chore that looks at every namespace to a small share of the time, however many there are.
+#[derive(Default)]
+pub(super) struct Chore(Cell<Option<Instant>>);
+
+impl Chore {
+    const REST: u32 = 300;
+    const LONGEST_REST: Duration = Duration::from_secs(1);
+
+    /// Does nothing if it was done too recently.
+    pub fn run<T: Default>(&self, work: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        if self.0.get().is_some_and(|until| started < until) {
+            return T::default();
+        }
+        let outcome = work();
+        self.0.set(Some(Instant::now() + (started.elapsed() * Self::REST).min(Self::LONGEST_REST)));
+        outcome
+    }
 }
 
 /// The search for keys to evict, and for those whose time is up.

@@ -108,7 +108,7 @@ def test_a_write_that_fits_is_not_refused(server):
     a.pipeline(build)
     for _ in range(3):
         assert a.pipeline(transaction(["DEL h", *build]))[-1] == [1] * 1201
-    assert "OOM" in str(a.pipeline(transaction(["DEL h", *build, *(f"SET k{n} {KB}" for n in range(1500))])))
+    assert "OOM" in str(a.pipeline(transaction(["DEL h", *build, *(f"SET k{n} {KB}" for n in range(2500))])))
 
 
 def test_a_write_that_leaves_the_tenant_no_larger_is_allowed_at_the_quota(server, root):
