@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::space::Space;
 use super::{census, flush, ledger, table};
 use crate::error::{Error, Result};
-use crate::host::{Arg, Ctx, KeyState, State, Str};
+use crate::host::{self, Arg, Ctx, KeyState, State, Str};
 use crate::keyspace::{self, Coverage, Databases, Names, is_before, scan_step};
 use crate::namespace::matches;
 use crate::tasks::{self, Job};
@@ -80,7 +80,9 @@ pub(super) fn bury(db: i32, key: Arg) {
     }
     Ctx::on_database(db).inspect(|ctx| ctx.expire_if_due(key));
     // A replica, or a paused server, keeps a key whose time is up, and may yet renew it.
-    if is_named() && Ctx::on_database(db).and_then(|ctx| usage::measure(ctx, key)) == Some(0) {
+    let may_keep_it = || host::is_paused() || Ctx::background().state().contains(State::REPLICA);
+    let is_gone = || Ctx::on_database(db).and_then(|ctx| usage::measure(ctx, key)) == Some(0);
+    if is_named() && (!may_keep_it() || is_gone()) {
         ledger::strike(db, key.bytes());
     }
 }
