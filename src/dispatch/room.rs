@@ -15,7 +15,7 @@ use crate::policy::{self, Claim, Claimed, Moment, Write};
 use crate::rewrite::Flags;
 use crate::shadow;
 use crate::spaces::{Space, flush};
-use crate::usage::{self, Need, When};
+use crate::usage::{self, Need, Touch, When};
 
 #[inline(always)]
 pub fn look(db: i32, key: Arg) -> Option<KeyState> {
@@ -88,12 +88,27 @@ pub fn admit_write(call: &Call, args: &(impl Argv + ?Sized), write: &Write, in_c
         space.for_each_account(|account| is_far_over |= account.is_far_over());
         batch.let_in.set(Some(space.id).filter(|_| !is_far_over || space.may_evict()));
     }
+    if space.counts_memory() && write.need.may_grow {
+        book_names(space, args, write);
+    }
     if space.counts_memory() && (write.need.grows || write.need.may_grow) {
         let keys =
             write.targets.iter().map(|key| (key.db, key.index)).chain(write.also_changed.iter().copied());
         keys.for_each(|(db, index)| space.watch(db, args.string(index), write.whole(call.spec, args)));
     }
     Ok(())
+}
+
+/// A name among the arguments may be kept, even twice. The server's memory does not show that, since
+/// the argument is freed meanwhile.
+#[inline(never)]
+fn book_names(space: &Space, args: &(impl Argv + ?Sized), write: &Write) {
+    let touch = Touch::grew((1..args.count()).map(|index| 2 * args.at(index).len() as u64).sum());
+    let keys = write.targets.iter().map(|key| (key.db, key.index)).chain(write.also_changed.iter().copied());
+    for (db, key) in keys.map(|(db, index)| (db, args.string(index))) {
+        let state = look(db, key);
+        space.for_each_account(|account| account.touch(db, (key, key.bytes()), touch, || state));
+    }
 }
 
 /// At the quota, a write that leaves the namespace no larger needs nothing.
