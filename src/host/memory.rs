@@ -31,6 +31,37 @@ pub fn cut_off(id: u64) {
     }
 }
 
+/// Surrounds a call that may come from the filter. The server takes that for a command of its own, and
+/// sends what is pending at its end: while the call has replication turned off, so it would be lost.
+pub(super) struct Unit(());
+
+impl Unit {
+    #[inline]
+    pub(super) fn enter() -> Self {
+        if let (Some(enter), Some(_)) = (exported().enterExecutionUnit, exported().exitExecutionUnit) {
+            // SAFETY: counts a level, and at the first reads the clock as a command does. `drop` undoes it.
+            unsafe { enter(1, 0) }
+        }
+        Self(())
+    }
+}
+
+impl Drop for Unit {
+    #[inline]
+    fn drop(&mut self) {
+        let server = exported();
+        if let (Some(_), Some(exit), Some(send)) =
+            (server.enterExecutionUnit, server.exitExecutionUnit, server.postExecutionUnitOperations)
+        {
+            // SAFETY: the level of `enter`. Within any other, `send` does nothing.
+            unsafe {
+                exit();
+                send();
+            }
+        }
+    }
+}
+
 /// Sends what the filter has removed to the replicas and the AOF, as the server does after a command
 /// or a timer. Its eviction aborts if anything is left. Does nothing in a script or a transaction.
 pub fn propagate() {

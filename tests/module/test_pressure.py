@@ -62,6 +62,21 @@ def test_a_cache_without_a_quota_evicts_its_own_keys_and_not_its_neighbour_s_job
     assert b("DBSIZE") == len(server.root("KEYS b:*")) == 20_000 - b.map("NS.USAGE")["evicted"]
 
 
+def test_what_goes_between_two_commands_goes_on_the_replica_too(start):
+    server, replica = start("maxmemory 12mb"), start()
+    cache = tenant(server, "cache", "POLICY", "allkeys-lru")
+    limited = tenant(server, "limited", "MAXKEYS", 200)
+    replica.follow(server)
+    server.root("DEBUG SET-ACTIVE-EXPIRE 0")
+    fill(limited, "old", 200, "PX 1")
+    cache.pipeline(f"SET {'n' * 200}{n} v" for n in range(3000))
+    assert fill(cache, "k", 7000) == fill(limited, "new", 100) == 0
+    server.root("CONFIG SET maxmemory 0")
+    replica.catch_up(server)
+    wait_until(lambda: replica.root("DBSIZE") == server.root("DBSIZE"), 5)
+    assert server.root.map("NS.USAGE cache")["evicted"] > 0
+
+
 def test_only_a_tenant_that_may_evict_and_holds_more_than_the_rest_gives_way(start):
     server = start("maxmemory 16mb")
     root, queue, cache = (
