@@ -61,6 +61,7 @@ impl<'c> Ctx<'c> {
         for (slot, bit) in format[2..].iter_mut().zip(letters) {
             *slot = LETTERS[bit];
         }
+        let _unit = (self.raw() == Ctx::background().raw()).then(super::memory::Unit::enter);
         filter::skip_next(true);
         // SAFETY: the format ends in a NUL; `v` takes an array of strings and its length, and the
         // other letters take nothing. With `E` there is always a reply.

@@ -61,6 +61,8 @@ exported! {
     getClientOutputBufferMemoryUsage: fn(RawClient) -> usize;
     freeClientAsync: fn(RawClient);
     mustObeyClient: fn(RawClient) -> c_int;
+    enterExecutionUnit: fn(c_int, i64);
+    exitExecutionUnit: fn();
     postExecutionUnitOperations: fn();
     propagatePendingCommands: fn();
     authRequired: fn(RawClient) -> c_int;

@@ -74,7 +74,7 @@ fn login(ctx: Ctx, args: Reader) -> Result<()> {
         if foreign > 0 {
             let prefix = quoted(settings::layout().shadow().bytes());
             return Err(error!(
-                "ERR an application seems to use the prefix {prefix}: {foreign} of its keys have no TTL. Choose another ns.shadow-prefix"
+                "ERR an application seems to use the prefix {prefix}: {foreign} of its keys have no TTL or were not written by a load test. Choose another ns.shadow-prefix"
             ));
         }
         let (username, password) = (shadow_login(tenant.as_deref()), Secret::generate()?);
