@@ -76,6 +76,10 @@ pub fn admit_write(call: &Call, args: &(impl Argv + ?Sized), write: &Write, in_c
     if need.grows && !is_let_in {
         need.new_keys = need.new_keys.max(batch.map_or(0, |batch| batch.missing_keys));
     }
+    // A transaction that has been let in may write to the name that this frees.
+    if any_reserved() && call.spec.moves_key() && !matches!(call.origin, Origin::Transaction) {
+        need.new_keys += 1;
+    }
     if need.new_keys > 0 && any_reserved() {
         let own = write.created().map(|key| (key.db, args.at(key.index))).collect();
         need.new_keys +=
@@ -158,6 +162,11 @@ pub fn book(call: &Call, args: &(impl Argv + ?Sized), write: &Write) {
         let touch = write.touch(call.spec, args, target);
         let before = || if write.blind { look(target.db, key) } else { target.state };
         call.space.touch(target.db, (key, name), touch, before);
+    }
+    // It may keep its arguments, as a consumer's name. The server's memory then shows no growth for them.
+    for &(db, index) in &write.also_changed {
+        let (key, kept) = (args.string(index), (1..args.count()).map(|at| args.at(at).len() as u64).sum());
+        call.space.touch(db, (key, key.bytes()), Touch::grew(kept), || look(db, key));
     }
 }
 
@@ -293,8 +302,8 @@ impl Entered {
             // Its own deletes give it no credit, since others may get to those keys first.
             let missing = claim.reserved().filter(|key| is_missing(key.db, &key.name));
             let own: HashSet<_> = missing.map(|key| (key.db, key.name.bytes())).collect();
-            need.new_keys =
-                if own.is_empty() { 0 } else { own.len() as u64 + reserved(space, Some(client), own) };
+            let adds = own.len() as u64 + claim.moves();
+            need.new_keys = if adds == 0 { 0 } else { adds + reserved(space, Some(client), own) };
         } else if !space.account.is_far_from_limits(0, claim.keys().len() as u64) {
             need = claim.need_now(|key| !is_missing(key.db, &key.name));
         }
@@ -313,15 +322,14 @@ fn reserved(space: &Space, except: Option<u64>, counted: HashSet<(i32, &[u8])>) 
     let mut held = RESERVED.get().take();
     held.retain(|&(client, _)| host::client_info(client).is_some_and(|info| info.in_transaction));
     let claims = held.iter().filter(|(client, _)| Some(*client) != except).flat_map(|(_, claims)| &claims.0);
-    let keys = claims
-        .filter(|entered| entered.space.id == space.id)
-        .flat_map(|entered| &entered.claim)
-        .flat_map(|claim| claim.reserved());
+    let claims = claims.filter(|entered| entered.space.id == space.id).flat_map(|entered| &entered.claim);
+    let moves: u64 = claims.clone().map(|claim| claim.moves()).sum();
+    let keys = claims.flat_map(|claim| claim.reserved());
     let missing =
         keys.filter(|key| look(key.db, key.name.arg()).is_none()).map(|key| (key.db, key.name.bytes()));
     let count = missing.filter(|key| !counted.contains(key)).collect::<HashSet<_>>().len();
     RESERVED.get().replace(held);
-    count as u64
+    count as u64 + moves
 }
 
 /// The client has gone, or begins another transaction.

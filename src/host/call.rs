@@ -117,17 +117,23 @@ impl<'c> Ctx<'c> {
 
 impl Reply<'_> {
     pub fn get(&self) -> ReplyRef<'_> {
+        assert!(!self.is_promise, "a promise has no reply to read");
         ReplyRef(self.raw, PhantomData)
+    }
+
+    /// A promise has none: the server would read past its end.
+    fn protocol(&self) -> &[u8] {
+        if self.is_promise { &[] } else { self.get().protocol() }
     }
 
     /// The error line, if this is one. Does not make the server parse the reply.
     pub fn error(&self) -> Option<&[u8]> {
-        self.get().protocol().strip_prefix(b"-").map(<[u8]>::trim_ascii_end)
+        self.protocol().strip_prefix(b"-").map(<[u8]>::trim_ascii_end)
     }
 
     /// Whether this is nil, in either protocol. Does not make the server parse the reply.
     pub fn is_null(&self) -> bool {
-        matches!(self.get().protocol(), b"$-1\r\n" | b"*-1\r\n" | b"_\r\n")
+        matches!(self.protocol(), b"$-1\r\n" | b"*-1\r\n" | b"_\r\n")
     }
 
     /// Valkey 9.1.0 loses the error of a `GETSET` on another type when a module listens to keys.

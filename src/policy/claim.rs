@@ -15,8 +15,9 @@ pub struct Claim<N> {
     keys: Vec<Claimed<N>>,
     /// Positions in `keys`, by database and the hash of the name.
     positions: HashMap<(i32, u64), usize>,
-    /// In order: a key, and whether it exists after that command.
-    steps: Vec<(usize, bool)>,
+    /// In order: a key, and what that command does to it.
+    steps: Vec<(usize, Step)>,
+    moves: u64,
     count: Count,
     need: Need,
     /// Positions in `keys` of those that it deletes, and how many of them `need` has credit for.
@@ -35,6 +36,14 @@ pub struct Claimed<N> {
     bytes: u64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Adds,
+    Removes,
+    /// Its name is free afterwards, and it still counts under another.
+    Moves,
+}
+
 /// Keys more than at the start: now, and at the most.
 #[derive(Clone, Copy, Default)]
 struct Count {
@@ -43,8 +52,12 @@ struct Count {
 }
 
 impl Count {
-    fn step(&mut self, existed: &mut bool, exists: bool) {
-        self.now += i64::from(exists) - i64::from(std::mem::replace(existed, exists));
+    fn step(&mut self, exists: &mut bool, step: Step) {
+        match (step, std::mem::replace(exists, step == Step::Adds)) {
+            (Step::Adds, false) => self.now += 1,
+            (Step::Removes, true) => self.now -= 1,
+            _ => {}
+        }
         self.most = self.most.max(self.now);
     }
 }
@@ -55,6 +68,7 @@ impl<N> Default for Claim<N> {
             keys: Vec::new(),
             positions: HashMap::default(),
             steps: Vec::new(),
+            moves: 0,
             count: Count::default(),
             need: Need::default(),
             removed: Vec::new(),
@@ -97,10 +111,13 @@ impl<N> Claim<N> {
                 let touch = write.touch(spec, args, target);
                 key.in_place = Some(key.in_place.map_or(touch, |earlier| earlier.and(touch)));
             }
-            if target.adds_key || spec.rule.removes {
-                key.may_be_added |= target.adds_key;
-                self.steps.push((position, target.adds_key));
-                self.count.step(&mut key.exists, target.adds_key);
+            let moves = spec.moves_key() && std::ptr::eq(target, &write.targets[0]);
+            let steps = [(moves, Step::Moves), (target.adds_key, Step::Adds), (spec.rule.removes, Step::Removes)];
+            if let Some((_, step)) = steps.into_iter().find(|&(applies, _)| applies) {
+                key.may_be_added |= step == Step::Adds;
+                self.moves += u64::from(moves);
+                self.steps.push((position, step));
+                self.count.step(&mut key.exists, step);
             }
             if spec.rule.removes {
                 if !std::mem::replace(&mut key.is_removed, true) {
@@ -142,8 +159,13 @@ impl<N> Claim<N> {
     /// By what its keys hold now.
     pub fn need_now(&self, exists: impl Fn(&Claimed<N>) -> bool) -> Need {
         let (mut count, mut existing) = (Count::default(), Vec::from_iter(self.keys.iter().map(exists)));
-        self.steps.iter().for_each(|&(key, exists)| count.step(&mut existing[key], exists));
+        self.steps.iter().for_each(|&(key, step)| count.step(&mut existing[key], step));
         Need { new_keys: count.most as u64, ..self.need }
+    }
+
+    /// The names that it frees without freeing their room.
+    pub fn moves(&self) -> u64 {
+        self.moves
     }
 
     /// The keys that it may add. While other commands can still run first, room is reserved for those that are missing.

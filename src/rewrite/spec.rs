@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use super::rule::{Kind, Rule};
+use super::rule::{Expiry, Kind, Rule};
 use crate::error::{Error, error};
 
 bitflags::bitflags! {
@@ -142,6 +142,13 @@ impl Spec {
         } else {
             usage.contains(KeyUse::INSERT | KeyUse::RW)
         }
+    }
+
+    /// Whether it takes its first key to another name or database. That adds no key, but the next write
+    /// to the old name does.
+    #[inline(always)]
+    pub fn moves_key(&self) -> bool {
+        self.rule.expiry == Expiry::Carried && !self.flags.contains(Flags::DENYOOM)
     }
 
     /// Whether it puts data under a key with this use.

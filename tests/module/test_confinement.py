@@ -19,7 +19,7 @@ cluster|slots object|help pubsub|help xgroup|help xinfo|help info client|list co
 randomkey flushdb flushall publish spublish pubsub|channels pubsub|shardchannels pubsub|numsub
 pubsub|shardnumsub pubsub|numpat unsubscribe
 subscribe psubscribe ssubscribe client|tracking client|caching punsubscribe sunsubscribe
-ns.whoami ns.usage ns.help ns.shadow
+client|kill client|unblock slowlog|get slowlog|len slowlog|reset slowlog|help ns.whoami ns.usage ns.help ns.shadow
 """
 
 
@@ -131,7 +131,7 @@ def test_info_shows_the_tenant_s_own_world(server, root):
         client("SET k v")
         info = client.info()
         assert (info["db0"], info["connected_clients"], info["role"], info["loading"]) == (
-            "keys=1",
+            "keys=1,expires=0,avg_ttl=0",
             "1",
             "master",
             "0",

@@ -18,6 +18,8 @@ def test_another_module_s_command_may_block_in_the_relay(server, root, who):
     assert client.pipeline(["MULTI", "VADD v VALUES 2 9 9 z CAS", "EXEC"])[-1] == [1]
     assert client("VSIM real VALUES 2 1 1") == ([] if who == "quota" else ["x"])
     assert who == "quota" or root("TTL shadow:v") > 0
+    assert client.pipeline(["VADD real VALUES 2 1 2 y", "VCARD real"]) == [1, 1 if who == "quota" else 2]
+    assert root("VCARD real") == 1
     client.send("VADD v VALUES 2 7 7 left CAS"), client.close()
     wait_until(lambda: root.info("clients")["blocked_clients"] == "0")
 

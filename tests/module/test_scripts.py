@@ -63,31 +63,23 @@ def test_errors_are_the_native_ones(a, root):
 
 
 @pytest.mark.parametrize("caller", ["goes", "sends more", "waits"])
-def test_a_runaway_script_can_be_killed_whatever_its_client_does(way, a, root, caller):
-    b = way.connect("b")
+def test_a_runaway_script_ends_whatever_its_client_does(way, a, root, caller):
     root("CONFIG SET busy-reply-threshold 20")
-    a.send("EVAL", "while true do redis.call('GET', 'k') end", 0)
-    wait_until(lambda: root.pipeline(["PING"]) != ["PONG"])
+    a.send("EVAL", "redis.call('SET', 'k', 'v') while true do end", 0)
     if caller == "goes":
         a.close()
     elif caller == "sends more":
         a.send("ECHO more")
-    assert b.error("SET k b").startswith("BUSY") and root.error("SET k root").startswith("BUSY")
-    assert root("SCRIPT KILL") == "OK"
-    wait_until(lambda: root.pipeline(["PING"]) == ["PONG"])
+    wait_until(lambda: root.pipeline([["GET", way.prefix("a") + "k"]]) == ["v"])
     if caller != "goes":
         assert "killed" in str(a.read())
     if caller == "sends more":
         assert a.read() == "more"
-    assert root("SET k root") == "OK" and root("KEYS *") == ["k"]
+    assert root("KEYS *") == [way.prefix("a") + "k"]
 
 
-SLOW_LOOP = "local n = 0 for i = 1, 3e7 do n = n + 1 end return redis.call('INCR', 'n')"
-SLOW_CALLS = (
-    "redis.call('SETRANGE', 'big', 1e8, 'x') "
-    + "redis.call('BITCOUNT', 'big') " * 20
-    + "redis.call('INCR', 'n')"
-)
+SLOW_LOOP = "redis.call('INCR', 'n') for i = 1, 3e7 do end"
+SLOW_CALLS = "redis.call('INCR', 'n') redis.call('SETRANGE', 'big', 1e8, 'x') " + "redis.call('BITCOUNT', 'big') " * 20
 
 
 @pytest.mark.parametrize(
@@ -96,22 +88,22 @@ SLOW_CALLS = (
     ids=["transaction", "straight"],
 )
 def test_a_slow_script_within_its_command_outlives_its_client(way, a, root, commands):
-    root("CONFIG SET busy-reply-threshold 1")
+    root("CONFIG SET busy-reply-threshold 30")
     a.pipeline(commands[:-1])
     a.send(*([commands[-1]] if isinstance(commands[-1], str) else commands[-1]))
     a.close()
     wait_until(lambda: root.pipeline([["GET", way.prefix("a") + "n"]]) == ["1"])
-    assert root("CONFIG GET busy-reply-threshold")[1] == "1"
+    assert root("CONFIG GET busy-reply-threshold")[1] == "30"
 
 
 def test_a_login_during_a_slow_script_lands_in_its_own_namespace(server, root):
-    a, secret, late = tenant(server, "a"), server.create_tenant("b"), server.connect()
+    slow, secret, late = server.connect(), server.create_tenant("b"), server.connect()
     root("CONFIG SET busy-reply-threshold 20")
-    a.send("EVAL", "while true do end", 0)
+    slow.send("EVAL", "while true do end", 0)
     wait_until(lambda: root.pipeline(["PING"]) != ["PONG"])
     assert late("AUTH", "b", secret) == "OK"
     root("SCRIPT KILL")
-    assert isinstance(a.read(), Error)
+    assert isinstance(slow.read(), Error)
     late("SET k v" if HAS.callers else "NS.SET k v")
     assert root("KEYS *") == ["b:k"]
 
@@ -218,8 +210,8 @@ def test_a_script_sent_during_another_s_slow_script_does_not_take_over_its_calls
 
 def test_a_script_keeps_its_namespace_while_others_are_served(server, way, a, root):
     b = tenant(server, "b")
-    root("CONFIG SET busy-reply-threshold 5")
-    a.send("EVAL", "local n = 0 " + FOR_A_SECOND + "n = n + 1 redis.call('INCR', 'n') end return n", 0)
+    root("CONFIG SET busy-reply-threshold 50")
+    a.send("EVAL", FOR_A_SECOND + "redis.pcall('INCR', 'n') end", 0)
     while a.is_silent(0.001):
         b.pipeline([["EVAL_RO", "return redis.call('GET', 'n')", 0], "GET n"]), root.pipeline(["GET n"])
-    assert str(a.read()) == root("GET", way.prefix("a") + "n") and root("DBSIZE") == 1
+    assert "killed" in str(a.read()) and root("KEYS *") == [way.prefix("a") + "n"]

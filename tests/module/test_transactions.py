@@ -69,6 +69,14 @@ def test_a_script_cannot_take_the_room_of_its_transaction(connect):
     assert sorted(a("KEYS *")) == ["1", "x", "y"]
 
 
+@pytest.mark.parametrize("move", ["RENAME k0 other", "MOVE k0 1"])
+def test_a_name_that_a_move_has_freed_is_a_new_key(connect, root, move):
+    a = connect()
+    a("MSET k0 v k1 v k2 v")
+    assert isinstance(a.pipeline(["MULTI", move, "SET k0 v", "EXEC"])[-1], Error)
+    assert isinstance(a.pipeline(["MULTI", move, "EXEC"])[-1], list) and root("EVAL_RO", COUNT, 0) == 3
+
+
 WRITES = [
     "SET $k v", "SET $k v", "DEL $k", "DEL $k $k", "MSET $k v $k v", "RPUSH $k v", "LPOP $k", "RENAME $k $k",
     "COPY $k $k", "COPY $k $k DB 1", "MOVE $k 1", "SELECT $d", "SET $k v PX 5",

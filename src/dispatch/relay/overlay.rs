@@ -46,7 +46,9 @@ pub fn attempt<'c>(
 ) -> Result<Outcome<'c>> {
     let (space, own) = (&*call.space, ctx.database());
     // `PFCOUNT` writes its key and still runs on a replica, where nothing can be copied.
-    let can_write = keys.any(KeyUse::WRITTEN) && !ctx.state().contains(State::READ_ONLY);
+    // Another module's read, such as `VSIM`, may declare its key as written.
+    let only_reads = call.spec.flags.contains(Flags::MODULE) && !call.spec.flags.contains(Flags::WRITE);
+    let can_write = keys.any(KeyUse::WRITTEN) && !only_reads && !ctx.state().contains(State::READ_ONLY);
     let elsewhere = other_database(call.spec, args);
     let (mut read, mut written) = (SmallVec::<[(usize, Str); 1]>::new(), Vec::<Written>::new());
     let mut seen = foldhash::HashSet::default();
@@ -170,6 +172,11 @@ impl Written {
         let bytes = if lay == Lay::Copy { size(self.db, production.arg()) } else { 0 };
         room::admit_copy(call, Need { grows: lay == Lay::Copy, bytes, ..Need::default() })?;
         match lay {
+            // Few modules can copy their type, and all can save it.
+            Lay::Copy if state.kind == KeyType::Other => {
+                let dump = ctx.call(c"DUMP", &[production.bytes()])?;
+                ctx.write(c"RESTORE", &[key.bytes(), b"0", dump.get().bytes()])?
+            }
             Lay::Copy => ctx.write(c"COPY", &[production.bytes(), key.bytes()])?,
             Lay::StandIn { is_string: true } => ctx.write(c"SET", &[key.bytes(), b""])?,
             Lay::StandIn { is_string: false } => ctx.write(c"RPUSH", &[key.bytes(), b""])?,
