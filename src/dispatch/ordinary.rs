@@ -77,9 +77,10 @@ fn note_foreign(
     };
     let is_allowed = || {
         let check = |(session, db): (&Session, i32)| {
-            session.credential().check_command(db, spec, command.arg(0), command)
+            !host::must_log_in(session.id)
+                && session.credential().check_command(db, spec, command.arg(0), command).is_ok()
         };
-        session.zip(db).is_none_or(|caller| check(caller).is_ok())
+        session.zip(db).is_none_or(check)
     };
     if (spec.stores(usage) || spec.name == "restore" || gets_first_ttl())
         && foreign::is_unnoted(key.bytes())

@@ -63,3 +63,11 @@ def test_where_that_never_happened_test_data_outlasts_a_restart_as_such(server, 
     root.pipeline(["NS.SHADOW SET k v", "SAVE"])
     server.restart()
     assert server.root.map("NS.LOADTEST PURGE") == {"deleted": 1, "skipped": 0}
+
+
+@pytest.mark.needs("callers")
+def test_a_client_that_has_not_logged_in_marks_nothing(server, root):
+    shadow_login(server)("SET device:1 test")
+    root("CONFIG SET requirepass secret")
+    assert server.connect().error(FOREIGN).startswith("NOAUTH")
+    assert root.map("NS.LOADTEST PURGE") == {"deleted": 1, "skipped": 0}
