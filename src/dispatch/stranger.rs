@@ -22,6 +22,12 @@ pub fn intercept(command: &mut Intercepted) {
     if !is_ours {
         super::metering::charge_nobody();
     }
+    if let Some(Entry { spec, inert: true, .. }) = entry
+        && spec.is_routine
+    {
+        return ordinary::check_keys(command, spec, None)
+            .unwrap_or_else(|error| handoff::refuse(command, None, &error));
+    }
     if !entry.is_some_and(|entry| entry.inert) {
         scope::close_in_place();
     }

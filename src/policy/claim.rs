@@ -112,7 +112,8 @@ impl<N> Claim<N> {
                 key.in_place = Some(key.in_place.map_or(touch, |earlier| earlier.and(touch)));
             }
             let moves = spec.moves_key() && std::ptr::eq(target, &write.targets[0]);
-            let steps = [(moves, Step::Moves), (target.adds_key, Step::Adds), (spec.rule.removes, Step::Removes)];
+            let steps =
+                [(moves, Step::Moves), (target.adds_key, Step::Adds), (spec.rule.removes, Step::Removes)];
             if let Some((_, step)) = steps.into_iter().find(|&(applies, _)| applies) {
                 key.may_be_added |= step == Step::Adds;
                 self.moves += u64::from(moves);
