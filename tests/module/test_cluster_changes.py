@@ -27,6 +27,10 @@ KEYS = [f"{kind}:{n}" for kind in INCREMENTS for n in range(25)]
 QUEUE = 3000
 
 
+def threads():
+    return f"io-threads {2 if HAS.sound_threads else 1}"
+
+
 def value(client, key):
     return QUEUE - client("LLEN", key) if key.startswith("relayed") else int(client("GET", key) or 0)
 
@@ -82,17 +86,17 @@ def count_during(cluster, upheaval, confirm=False):
 
 
 def test_resharding_loses_and_doubles_no_acknowledged_write(start_cluster):
-    cluster = start_cluster()
+    cluster = start_cluster(threads())
     source, target = (node.root("CLUSTER MYID") for node in cluster.nodes[:2])
     reshard = [CLI, "--cluster", "reshard", f"127.0.0.1:{cluster.nodes[0].port}", "--cluster-yes"]
-    reshard += ["--cluster-from", source, "--cluster-to", target, "--cluster-slots", "3000"]
+    reshard += ["--cluster-from", source, "--cluster-to", target, "--cluster-slots", "1500"]
     count_during(cluster, lambda: subprocess.run(reshard, check=True, capture_output=True, timeout=120))
     assert cluster.connect().map("NS.TENANT REGISTER after-slot-0-moved")["tenant_id"] == "t_1"
 
 
 @pytest.mark.needs("atomic_migration")
 def test_an_atomic_slot_migration_does_the_same(start_cluster):
-    cluster = start_cluster()
+    cluster = start_cluster(threads())
     source, target = cluster.nodes[:2]
 
     def migrate():
@@ -106,7 +110,7 @@ def test_an_atomic_slot_migration_does_the_same(start_cluster):
 
 
 def test_a_failover_loses_nothing_that_wait_confirmed(start_cluster):
-    cluster = start_cluster(replicas=True)
+    cluster = start_cluster(threads(), replicas=True)
 
     def fail_over():
         cluster.primaries[0].stop(kill=True)

@@ -79,7 +79,9 @@ def test_a_runaway_script_ends_whatever_its_client_does(way, a, root, caller):
 
 
 SLOW_LOOP = "redis.call('INCR', 'n') for i = 1, 3e7 do end"
-SLOW_CALLS = "redis.call('INCR', 'n') redis.call('SETRANGE', 'big', 1e8, 'x') " + "redis.call('BITCOUNT', 'big') " * 20
+SLOW_CALLS = (
+    "redis.call('INCR', 'n') redis.call('SETRANGE', 'big', 1e8, 'x') " + "redis.call('BITCOUNT', 'big') " * 20
+)
 
 
 @pytest.mark.parametrize(

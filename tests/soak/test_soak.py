@@ -49,6 +49,7 @@ PERSIST h$n
 SETRANGE big$n 3000 $me
 DBSIZE
 SCAN 0
+PUBLISH news $me
 EVAL "redis.call('SET', 's'..$n, ARGV[1]) return redis.call('GET', KEYS[1])" 1 s1 $me
 EVAL "for i = 1, 3 do redis.call('HSET', 'h'..i, i, ARGV[1]) end return redis.call('HVALS', 'h1')" 0 $me
 """.strip().splitlines()
@@ -57,6 +58,10 @@ EVAL "for i = 1, 3 do redis.call('HSET', 'h'..i, i, ARGV[1]) end return redis.ca
 EXPECTED = re.compile(
     "OOM|READONLY|UNBLOCKED|LOADING|EXECABORT|no such key|same|rate limit|paused|Write commands"
 )
+
+
+def may_see(me):
+    return {me, me.removeprefix("run.")}
 
 
 class World:
@@ -68,6 +73,8 @@ class World:
         primary.root("NS.TENANT SET cache MAXMEMORY 60kb POLICY allkeys-lru")
         primary.create_tenant("queue", "POLICY", "noeviction")
         self.logins["shadow.a"] = primary.root.map("NS.LOADTEST LOGIN a")["password"]
+        run = primary.root.map("NS.LOADTEST START run TENANT a READTHROUGH *")
+        self.logins["run.a"] = run["password"]
         self.hook = use_ns_commands(primary.connect(), primary).hook
 
     def identity(self, rng):
@@ -113,10 +120,29 @@ class World:
         elif me != "root" and rng.random() < 0.02:
             commands.append("FLUSHALL")
         replies = client.pipeline(commands)
-        assert set(re.findall("<(.*?)>", str(replies))) <= {me}, (me, commands, replies)
+        assert set(re.findall("<(.*?)>", str(replies))) <= may_see(me), (me, commands, replies)
         for command, reply in zip(commands, replies, strict=True):
             assert not isinstance(reply, Error) or EXPECTED.search(str(reply)), (me, command, reply)
         return len(commands)
+
+    def listen(self, seed):
+        """Subscribes to everything as one login after another, and counts the messages."""
+        rng, heard = random.Random(seed), 0
+        while HAS.callers and time.monotonic() < self.deadline:
+            me = rng.choice(list(self.logins))
+            with (
+                contextlib.closing(Client(self.primary.port)) as client,
+                contextlib.suppress(ConnectionError),
+            ):
+                if client.pipeline([["AUTH", self.logins[me]]]) != ["OK"]:
+                    continue
+                client.send("PSUBSCRIBE news *:del")
+                stop = time.monotonic() + 0.3
+                while time.monotonic() < stop and not client.is_silent(0.1):
+                    senders = re.findall("<(.*?)>", str(client.read()))
+                    assert set(senders) <= {me}, (me, senders)
+                    heard += len(senders)
+        return heard
 
     def fail_over(self):
         old, new = self.primary, next(server for server in self.servers if server is not self.primary)
@@ -156,9 +182,11 @@ class World:
 def check_keys(root, db):
     root("SELECT", db)
     for key in root("KEYS *"):
-        *owner, _ = key.split(":")
+        *owner, _ = key.replace("shadow:%ns:a:run:", "run:a:").split(":")
         assert not key.startswith("shadow:") or root("PTTL", key) != -1, key
-        assert set(re.findall(r"<([a-z.]+)>", root("DUMP", key) or "")) <= {".".join(owner) or "root"}, key
+        assert set(re.findall(r"<([a-z.]+)>", root("DUMP", key) or "")) <= may_see(
+            ".".join(owner) or "root"
+        ), key
     root("SELECT 0")
 
 
@@ -180,7 +208,8 @@ def test_soak(start):
     for half in range(2):
         world.deadline = time.monotonic() + SECONDS / 2
         world.primary.root.pipeline(f"NS.AS queue SET job{n} <queue>" for n in range(JOBS))
-        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        with concurrent.futures.ThreadPoolExecutor(5) as pool:
+            listener = pool.submit(world.listen, half)
             workers = [pool.submit(world.work, 4 * half + seed) for seed in range(4)]
             while time.monotonic() < world.deadline:
                 for name, fault in rng.sample(list(world.faults().items()), len(world.faults())):
@@ -188,6 +217,7 @@ def test_soak(start):
                     fault()
                     counts[name] += 1
             counts["commands"] += sum(worker.result() for worker in workers)
+            counts["messages"] += listener.result()
 
         primary, replica = sorted(servers, key=lambda server: server is not world.primary)
         time.sleep(0.3)
@@ -207,4 +237,5 @@ def test_soak(start):
         memory.append(memory_without_data(servers[0]))
 
     print(f"\n{dict(counts)}; memory grew by {memory[1] - memory[0]} bytes in the second half")
+    assert counts["messages"] > 0 or not HAS.callers
     assert counts["commands"] > 1000 and memory[1] - memory[0] < 1 << 20
