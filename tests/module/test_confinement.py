@@ -19,7 +19,8 @@ cluster|slots object|help pubsub|help xgroup|help xinfo|help info client|list co
 randomkey flushdb flushall publish spublish pubsub|channels pubsub|shardchannels pubsub|numsub
 pubsub|shardnumsub pubsub|numpat unsubscribe
 subscribe psubscribe ssubscribe client|tracking client|caching punsubscribe sunsubscribe
-client|kill client|unblock slowlog|get slowlog|len slowlog|reset slowlog|help ns.whoami ns.usage ns.help ns.shadow
+client|kill client|unblock slowlog|get slowlog|len slowlog|reset slowlog|help
+ns.whoami ns.usage ns.help ns.shadow
 """
 
 
