@@ -29,6 +29,9 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         return Ok(());
     }
     listening::note(command, spec, session);
+    if spec.rule.kind == Kind::Refused {
+        tenants::expect_change();
+    }
     match (spec.rule.effect, session) {
         (Some(Effect::Auth), _) => {
             log_in(command, session, (command.count() <= 3).then(|| command.count() - 1))?

@@ -129,7 +129,7 @@ pub fn changed(name: &str) -> Vec<Record> {
 }
 
 /// After `CONFIG REWRITE` the file says what is in force.
-fn notice_rewrite(calls: &Calls) {
+pub fn notice_rewrite(calls: &Calls) {
     let own = CONFIGURATION.get();
     if own.rewrites.saw(calls, &[c"cmdstat_config|rewrite"]) {
         own.in_file.replace(own.in_force.borrow().clone());
@@ -160,9 +160,8 @@ fn with_records() -> Vec<(String, Record)> {
     CONFIGURATION.get().in_file.borrow().keys().filter_map(find).collect()
 }
 
-pub fn tick(calls: &Calls) {
+pub fn tick() {
     let own = CONFIGURATION.get();
-    notice_rewrite(calls);
     let unnoted = with_records().into_iter().filter(|(name, _)| own.noted.borrow_mut().insert(name.clone()));
     let note = |(name, _): (String, Record)| {
         let said = Configured { value: Vec::new(), in_file: own.in_file.borrow()[&name].clone() };

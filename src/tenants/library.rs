@@ -117,11 +117,10 @@ pub fn note_change(id: &str) {
 }
 
 /// Somebody else's change to the functions is undone.
-pub fn tick(calls: &Calls) {
+pub fn notice_changes(calls: &Calls) {
     if LIBRARY.get().watch.saw(calls, &CHANGING_COMMANDS) {
         LIBRARY.get().parts.set(0);
     }
-    write();
 }
 
 /// Writes a small change at once, so that no snapshot has a tenant's keys without its record.

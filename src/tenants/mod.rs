@@ -52,6 +52,7 @@ pub use registry::{check_layout, find, generation, identify, live, shadow_is_pau
 pub use replication::{is_sync, on_sync};
 pub use secret::Secret;
 pub use store::is_missing as registry_file_is_missing;
+pub use watch::expect_change;
 
 use crate::error::Result;
 use crate::host::Event;
@@ -106,10 +107,13 @@ fn tick() {
         commit::announce(vec![Record::switch(record::FOREIGN_KEYS, None, true)]);
     }
     if !registry::is_empty() {
-        let calls = watch::Calls::count();
-        acl::notice_load(&calls);
-        configuration::tick(&calls);
-        library::tick(&calls);
+        if let Some(calls) = watch::Calls::count_if_due() {
+            acl::notice_load(&calls);
+            configuration::notice_rewrite(&calls);
+            library::notice_changes(&calls);
+        }
+        configuration::tick();
+        library::write();
     }
     acl::tick();
     connections::end_graces();
