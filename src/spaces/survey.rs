@@ -1,6 +1,6 @@
 //! Measuring namespaces key by key: on request, in the background, and after a load.
 //!
-//! A routine survey works for one slice in a hundred, and expires the keys that it finds overdue. One for
+//! A routine survey works for one slice in a hundred at most, and expires the keys that it finds overdue. One for
 //! a gauge that has missed keys runs at the speed of any other job.
 
 use std::cell::Cell;
@@ -22,10 +22,15 @@ use crate::usage::{Measured, Tally};
 /// Namespaces with more keys have a lane of their own, so that small ones do not wait for them.
 const LARGE: u64 = 10_000;
 
+/// The rest between two slices in each lane: the urgent one, that of small namespaces, that of large ones
+/// with limits, and that of large ones whose figures are only for show.
+const RESTS: [Option<Duration>; 4] =
+    [None, Some(ROUTINE_REST), Some(ROUTINE_REST), Some(ROUTINE_REST.saturating_mul(5))];
+
 #[derive(Default)]
 struct Surveys {
-    /// Whether each lane is busy: the urgent one, that of small namespaces, and that of large ones.
-    lanes: [Cell<bool>; 3],
+    /// Whether each lane is busy.
+    lanes: [Cell<bool>; RESTS.len()],
     was_replica: Cell<bool>,
     search: Chore,
 }
@@ -64,6 +69,7 @@ async fn run(kind: &'static str, space: &Rc<Space>, rest: Option<Duration>) -> R
         census::filled(space).await?;
         let mut survey = Survey::begin(kind, space);
         while survey.step()? {
+            survey.tally.publish_early(&space.account);
             tasks::pace(rest).await;
         }
         Ok(survey.end())
@@ -107,7 +113,11 @@ fn lane_of(space: &Space) -> Option<usize> {
     if account.measured.get() != Measured::Yes {
         return Some(0);
     }
-    (account.keys() > 0 && space.is_due_for_survey()).then(|| 1 + usize::from(account.keys() > LARGE))
+    (account.keys() > 0 && space.is_due_for_survey()).then(|| match account.keys() {
+        ..=LARGE => 1,
+        _ if space.is_guarded() => 2,
+        _ => 3,
+    })
 }
 
 fn tick() {
@@ -119,7 +129,7 @@ fn tick() {
     if state.contains(State::CLUSTER | State::REPLICA) {
         return;
     }
-    let mut due: [Vec<Rc<Space>>; 3] = Default::default();
+    let mut due: [Vec<Rc<Space>>; RESTS.len()] = Default::default();
     let has_free_lane = |space: &Space| lane_of(space).is_some_and(|lane| !surveys.lanes[lane].get());
     for space in surveys.search.run(|| table::select(has_free_lane)) {
         lane_of(&space).inspect(|&lane| due[lane].push(space.clone()));
@@ -127,7 +137,7 @@ fn tick() {
     for (lane, spaces) in due.into_iter().enumerate().filter(|(_, spaces)| !spaces.is_empty()) {
         surveys.lanes[lane].set(true);
         tasks::spawn(async move {
-            let rest = (lane > 0).then_some(ROUTINE_REST);
+            let rest = RESTS[lane];
             for space in &spaces {
                 _ = run("survey", space, rest).await;
                 tasks::pace(rest).await;

@@ -36,6 +36,14 @@ impl Tally {
         self.counts.values().sum()
     }
 
+    /// A pass over many keys takes minutes. Without a gauge, those met so far stand for the rest, once they
+    /// are more than the estimate rests on.
+    pub fn publish_early(&self, account: &Account) {
+        if account.gauge.borrow().is_none() && !self.is_blind && self.keys() > account.estimate.get().0 {
+            account.estimate.set((self.keys(), self.bytes));
+        }
+    }
+
     /// Ends a pass that has met some of the keys. They may miss a large one that a whole pass has
     /// met, so they only ever raise the estimate.
     pub fn end_as_sample(self, account: &Account) {
