@@ -118,6 +118,12 @@ impl Ctx<'_> {
         }
     }
 
+    /// Has the clients that wait for this key try again, if it exists.
+    pub fn wake_waiters(self, key: Arg) {
+        // SAFETY: a live context and string.
+        unsafe { api!(RedisModule_SignalKeyAsReady)(self.raw(), key.raw()) }
+    }
+
     /// Blocks the client until it is answered. The client must be one that can wait.
     pub fn park(self) -> Parked {
         // SAFETY: a live context. The handle stays valid until we unblock it, even if the client goes.

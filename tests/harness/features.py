@@ -33,6 +33,12 @@ class Features:
         with Server() as server:
             return server.root.info("ns")["ns_lookahead"] != "unsupported"
 
+    @cached_property
+    def group_claims(self) -> bool:
+        """`XREADGROUP` takes `CLAIM`."""
+        with Server(module=False) as server:
+            return server.root.error("XREADGROUP GROUP g c CLAIM 1 STREAMS s >").startswith("NOGROUP")
+
     @property
     def sound_threads(self) -> bool:
         """Valkey 9.1 with I/O threads loses parts of its replies to pipelines, with no module loaded too."""

@@ -94,3 +94,19 @@ def test_a_woken_pop_reaches_the_replica(start, server, a, waiting):
     assert [waiter.read() for waiter in waiters] == [["q", "1"], "2"]
     replica.catch_up(server)
     assert replica.root("DEBUG DIGEST") == server.root("DEBUG DIGEST")
+
+
+@pytest.mark.parametrize("command", ["BLPOP q 0", "BLMOVE q done LEFT LEFT 0"])
+def test_a_waiter_whose_key_fills_as_a_pause_starts_is_served_after_it(start, way, root, waiting, command):
+    start().follow(way.server)
+    waiter, push = waiting(command), f"{'NS.SHADOW' * (way.name == 'shadow')} NS.AS a RPUSH q x"
+    root.pipeline(["MULTI", push, "CLIENT PAUSE 60000 WRITE", "EXEC"])
+    assert root.pipeline(["PING", f"LLEN {way.prefix('a')}q", "CLIENT UNPAUSE"]) == ["PONG", 1, "OK"]
+    assert "x" in waiter.read()
+
+
+@pytest.mark.needs("group_claims")
+def test_a_group_s_reader_claims_an_entry_that_becomes_idle_while_it_waits(a, waiting):
+    a.pipeline(["XADD s 1-1 f v", "XGROUP CREATE s g 0", "XREADGROUP GROUP g first STREAMS s >"])
+    [[name, [entry]]] = waiting("XREADGROUP GROUP g second BLOCK 0 CLAIM 1500 STREAMS s >").read()
+    assert (name, entry[0]) == ("s", "1-1")
