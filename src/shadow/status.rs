@@ -132,7 +132,9 @@ impl Status {
 }
 
 pub fn note_peak(space: &Rc<Space>) {
-    space.run.as_ref().inspect(|run| run.peak_memory.update(|peak| peak.max(space.account.memory())));
+    let (account, Some(run)) = (&space.account, &space.run) else { return };
+    account.measure_written(false);
+    run.peak_memory.update(|peak| peak.max(account.memory()).max(account.held()));
 }
 
 /// For this run, or for all test traffic.

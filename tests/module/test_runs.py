@@ -136,3 +136,11 @@ def test_bad_input_names_its_cause(root, command, cause):
     root("NS.LOADTEST START r")
     [reply] = root.pipeline(["NS.LOADTEST " + command])
     assert isinstance(reply, Error) and cause in str(reply) and len(root("NS.LOADTEST LIST")) == 1
+
+
+def test_the_peak_of_a_short_run_counts_its_last_write(root):
+    root("NS.LOADTEST START short")
+    replies = root.pipeline(
+        [["NS.SHADOW", "RUN", "short", "SET", "k", "v" * 100_000], "NS.LOADTEST STOP short"]
+    )
+    assert 100_000 < replies[1][replies[1].index("peak_memory") + 1] < 130_000
