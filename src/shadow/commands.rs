@@ -70,11 +70,11 @@ fn login(ctx: Ctx, args: Reader) -> Result<()> {
         let foreign = Purge { scope: Scope::Live { run: None, tenant: None }, dry_run: true }
             .everywhere()
             .await?
-            .skipped;
+            .lasting;
         if foreign > 0 {
             let prefix = quoted(settings::layout().shadow().bytes());
             return Err(error!(
-                "ERR an application seems to use the prefix {prefix}: {foreign} of its keys have no TTL or were not written by a load test. Choose another ns.shadow-prefix"
+                "ERR an application seems to use the prefix {prefix}: {foreign} of its keys have no TTL. Choose another ns.shadow-prefix"
             ));
         }
         let (username, password) = (shadow_login(tenant.as_deref()), Secret::generate()?);
@@ -155,7 +155,7 @@ fn purge(ctx: Ctx, mut args: Reader) -> Result<()> {
     }
     tasks::reply_when_done(ctx, Work::Admin, async move {
         if !in_background {
-            let Removed { deleted, skipped } = purge.everywhere().await?;
+            let Removed { deleted, skipped, .. } = purge.everywhere().await?;
             return Ok(Value::Map(vec![("deleted", deleted.into()), ("skipped", skipped.into())]));
         }
         // "Started" must not be said of a shard that is down.
@@ -163,7 +163,7 @@ fn purge(ctx: Ctx, mut args: Reader) -> Result<()> {
         let kind = if purge.dry_run { "dry run of a purge" } else { "purge" };
         tasks::spawn(async move {
             match purge.everywhere().await {
-                Ok(Removed { deleted, skipped }) => {
+                Ok(Removed { deleted, skipped, .. }) => {
                     host::log_notice(&format!("{kind} done: {deleted} deleted, {skipped} skipped"))
                 }
                 Err(cause) => host::log_warning(&format!("{kind} stopped: {}", cause.reason())),

@@ -77,7 +77,12 @@ pub fn start(ctx: Ctx, mut args: Reader) -> Result<()> {
     tenant.as_deref().map(check_tenant).transpose()?;
     tasks::reply_when_done(ctx, Work::Admin, async move {
         // An earlier run of this name may have left keys, if its purge was cut short.
-        Purge::of(Scope::Leftovers(name.clone(), tenant.clone())).everywhere().await?;
+        let left = Purge::of(Scope::Leftovers(name.clone(), tenant.clone())).everywhere().await?.skipped;
+        if left > 0 {
+            return Err(error!(
+                "ERR {left} keys under the prefix of run '{name}' are not known to be test data; choose another name"
+            ));
+        }
         let (username, password) = (run_login(&name), Secret::generate()?);
         let committed = tenants::commit(|| {
             check_free(&name)?;

@@ -26,6 +26,8 @@ const CUT_SHORT: Error = Error::fixed("ERR the namespace was deleted during the 
 pub struct Removed {
     pub deleted: u64,
     pub skipped: u64,
+    /// In a dry run, those of the skipped keys that have no TTL.
+    pub lasting: u64,
 }
 
 impl std::iter::Sum for Removed {
@@ -33,6 +35,7 @@ impl std::iter::Sum for Removed {
         parts.fold(Self::default(), |a, b| Self {
             deleted: a.deleted + b.deleted,
             skipped: a.skipped + b.skipped,
+            lasting: a.lasting + b.lasting,
         })
     }
 }

@@ -95,7 +95,10 @@ pub async fn rehearse_flush(spaces: &[Rc<Space>]) -> Result<Removed> {
             let mut walk = Walk::new("purge", space, Databases::All, b"*").frugally();
             let mut count =
                 |db, key: host::Arg, state| match space.shadow && is_foreign(db, key.bytes(), state) {
-                    true => sum.skipped += 1,
+                    true => {
+                        sum.skipped += 1;
+                        sum.lasting += u64::from(state.deadline.is_none());
+                    }
                     false => sum.deleted += 1,
                 };
             while walk.next(&mut count).await? {}

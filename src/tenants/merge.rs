@@ -41,8 +41,8 @@ fn install(old: Option<&Rc<Record>>, new: &Rc<Record>) {
     registry::put(new);
     library::note_change(&new.id);
     configuration::apply(new);
-    if new.id == FOREIGN_KEYS {
-        spaces::foreign::remember();
+    if let Some(root) = FOREIGN_KEYS.iter().position(|&id| id == new.id) {
+        spaces::foreign::remember(root);
     }
     old.into_iter().chain([new]).for_each(acl::mark_stale);
     connections::schedule_grace(new);

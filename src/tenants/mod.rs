@@ -103,8 +103,10 @@ pub fn on_server_event(event: &Event) {
 fn tick() {
     recovery::tick();
     commit::announce(configuration::end_start());
-    if spaces::foreign::has_happened() && find(record::FOREIGN_KEYS.as_bytes()).is_none() {
-        commit::announce(vec![Record::switch(record::FOREIGN_KEYS, None, true)]);
+    for (root, id) in record::FOREIGN_KEYS.into_iter().enumerate() {
+        if spaces::foreign::has_happened(root) && find(id.as_bytes()).is_none() {
+            commit::announce(vec![Record::switch(id, None, true)]);
+        }
     }
     if !registry::is_empty() {
         if let Some(calls) = watch::Calls::count_if_due() {

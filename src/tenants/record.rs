@@ -21,8 +21,9 @@ const INTERNAL: &str = "ns:";
 /// The record whose suspension is `NS.LOADTEST PAUSE`.
 pub const PAUSE_SWITCH: &str = "ns:loadtest";
 
-/// The record whose suspension says that an ordinary client has written under the shadow prefix.
-pub const FOREIGN_KEYS: &str = "ns:foreign-keys";
+/// The records whose suspension says that an ordinary client has written among the keys of the unnamed
+/// shadow, and among those of the runs.
+pub const FOREIGN_KEYS: [&str; 2] = ["ns:foreign-keys", "ns:foreign-run-keys"];
 
 /// Start the ids of an `ns.*` setting's record, and of a node's note on its own config file.
 pub const SETTING: &str = "ns:setting:";

@@ -71,3 +71,26 @@ def test_a_client_that_has_not_logged_in_marks_nothing(server, root):
     root("CONFIG SET requirepass secret")
     assert server.connect().error(FOREIGN).startswith("NOAUTH")
     assert root.map("NS.LOADTEST PURGE") == {"deleted": 1, "skipped": 0}
+
+
+def test_it_does_not_stop_a_login_unless_it_has_no_ttl(server, root):
+    root(FOREIGN)
+    assert "not test data" in shadow_login(server).error("DEL device:1")
+    root("PERSIST shadow:device:1")
+    assert "1 of its keys have no TTL" in root.error("NS.LOADTEST LOGIN")
+
+
+def test_a_run_outlasts_a_restart_beside_it(server, root):
+    root.pipeline(["NS.LOADTEST START r", "NS.SHADOW RUN r SET old v", FOREIGN])
+    wait_until(lambda: "foreign" in registry(server))
+    root("SAVE")
+    server.restart(kill=True)
+    assert server.root("NS.SHADOW RUN r APPEND old w") == 2
+    assert server.root.map("NS.LOADTEST STOP r")["deleted"] == 1
+    assert server.root("KEYS *") == ["shadow:device:1"]
+
+
+def test_a_new_run_never_inherits_one(root):
+    root("SET", root.map("NS.LOADTEST START r")["prefix"] + "k", "x", "EX", 500)
+    assert root.map("NS.LOADTEST STOP r")["deleted"] == 0
+    assert "choose another name" in root.error("NS.LOADTEST START r")
