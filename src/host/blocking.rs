@@ -7,11 +7,13 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use redis_module::raw;
 
+use super::connection::outside_subscribed_mode;
 use super::entry::{ERR, INTERNAL_ERROR, OK, guarded};
 use super::events::{Event, tell};
 use super::{Arg, Ctx, Global};
 
 type Argv = *mut *mut raw::RedisModuleString;
+type Handle = std::ptr::NonNull<raw::RedisModuleBlockedClient>;
 
 /// A command that waits for keys.
 pub trait Waiter: 'static {
@@ -63,7 +65,7 @@ static GONE: Global<RefCell<HashMap<usize, Rc<Cell<bool>>>>> = Global::new();
 
 /// A client that waits for the module. Dropped unanswered, it gets an error.
 pub struct Parked {
-    handle: *mut raw::RedisModuleBlockedClient,
+    handle: Option<Handle>,
     gone: Rc<Cell<bool>>,
     answer: Option<Answer>,
 }
@@ -90,7 +92,7 @@ impl Ctx<'_> {
         let (list, count) = (keys.as_ptr().cast_mut().cast(), keys.len() as c_int);
         let (ready, timeout, release) = (on_ready::<W>, on_timeout::<W>, free::<W>);
         // SAFETY: the server takes its own references to the keys, and frees `data` through `free`.
-        unsafe {
+        let block = || unsafe {
             match raw::RedisModule_BlockClientOnKeysWithFlags {
                 Some(block) if wake_on_delete => block(
                     self.raw(),
@@ -114,8 +116,22 @@ impl Ctx<'_> {
                     count,
                     data,
                 ),
-            };
+            }
+        };
+        if self.blocked_by(block).is_none() {
+            free::<W>(self.raw(), data);
         }
+    }
+
+    /// Valkey 9 blocks nothing but normal clients, so a subscriber leaves subscribed mode for the call.
+    /// Any other that the server turns down gets an error.
+    fn blocked_by(self, block: impl Fn() -> *mut raw::RedisModuleBlockedClient) -> Option<Handle> {
+        let attempt = || Handle::new(block());
+        let handle = attempt().or_else(|| outside_subscribed_mode(self.client_id(), attempt)?);
+        if handle.is_none() {
+            self.reply_error(b"ERR this command has to wait, and this kind of connection cannot");
+        }
+        handle
     }
 
     /// Has the clients that wait for this key try again, if it exists.
@@ -127,14 +143,15 @@ impl Ctx<'_> {
     /// Blocks the client until it is answered. The client must be one that can wait.
     pub fn park(self) -> Parked {
         // SAFETY: a live context. The handle stays valid until we unblock it, even if the client goes.
-        let handle = unsafe {
-            let handle =
-                api!(RedisModule_BlockClient)(self.raw(), Some(on_answer), None, Some(free::<Answer>), 0);
-            api!(RedisModule_SetDisconnectCallback)(handle, Some(on_disconnect));
-            handle
-        };
-        let gone = Rc::new(Cell::new(false));
-        GONE.get().borrow_mut().insert(handle.addr(), gone.clone());
+        let handle = self.blocked_by(|| unsafe {
+            api!(RedisModule_BlockClient)(self.raw(), Some(on_answer), None, Some(free::<Answer>), 0)
+        });
+        let gone = Rc::new(Cell::new(handle.is_none()));
+        if let Some(handle) = handle {
+            // SAFETY: the handle was just made.
+            unsafe { api!(RedisModule_SetDisconnectCallback)(handle.as_ptr(), Some(on_disconnect)) };
+            GONE.get().borrow_mut().insert(handle.as_ptr().addr(), gone.clone());
+        }
         Parked { handle, gone, answer: None }
     }
 }
@@ -155,12 +172,13 @@ impl Parked {
 
 impl Drop for Parked {
     fn drop(&mut self) {
-        GONE.get().borrow_mut().remove(&self.handle.addr());
+        let Some(handle) = self.handle.map(Handle::as_ptr) else { return };
+        GONE.get().borrow_mut().remove(&handle.addr());
         let answer: Answer = self
             .answer
             .take()
             .unwrap_or_else(|| Box::new(|ctx| ctx.reply_error(INTERNAL_ERROR.line().as_bytes())));
         // SAFETY: the handle is unblocked once, and the server frees the box through `free`.
-        unsafe { api!(RedisModule_UnblockClient)(self.handle, Box::into_raw(Box::new(answer)).cast()) };
+        unsafe { api!(RedisModule_UnblockClient)(handle, Box::into_raw(Box::new(answer)).cast()) };
     }
 }

@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use super::context::Ctx;
 use super::exported::{self, RawClient, exported};
 use super::global::Global;
+use super::server::client_info;
 use super::string::Arg;
 use super::subscribed_mode::socket_if_idle;
 
@@ -92,6 +93,15 @@ fn must_wait() -> bool {
 #[cold]
 fn put_off(write: impl FnOnce() + 'static) {
     CONNECTIONS.get().put_off.borrow_mut().push_back(Box::new(write));
+}
+
+/// Does `work` while the server takes a subscriber for a normal client. `None` if it is no subscriber.
+pub(super) fn outside_subscribed_mode<T>(id: u64, work: impl FnOnce() -> T) -> Option<T> {
+    let connection = client_info(id).filter(|info| info.subscribed).and_then(|_| Connection::find(id))?;
+    connection.mark(false);
+    let outcome = work();
+    connection.mark(true);
+    Some(outcome)
 }
 
 /// Whether the connection has yet to log in. False for a client without a socket.

@@ -126,6 +126,12 @@ impl Ctx<'_> {
         unsafe { api!(RedisModule_DeauthenticateAndCloseClient)(self.0, id) };
     }
 
+    /// The same, and ends its wait at once: until it is closed, it could still be handed an element.
+    pub fn kill_client(self, id: u64) {
+        self.close_client(id);
+        _ = Ctx::background().call(c"CLIENT", &[b"UNBLOCK", id.to_string().as_bytes()]);
+    }
+
     /// Hides an argument of the running command from SLOWLOG and MONITOR.
     pub fn redact(self, index: usize) {
         // SAFETY: a live context; the server checks the index.

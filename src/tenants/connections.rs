@@ -168,6 +168,6 @@ fn close_outdated(record: &Record) {
     let clients =
         CONNECTIONS.get().secrets_by_login.borrow().get(record.id.as_bytes()).cloned().unwrap_or_default();
     for (client, _) in clients.into_iter().filter(|&(_, secret)| !record.accepts(secret, host::now_ms())) {
-        Ctx::background().close_client(client);
+        Ctx::background().kill_client(client);
     }
 }

@@ -110,3 +110,20 @@ def test_a_group_s_reader_claims_an_entry_that_becomes_idle_while_it_waits(a, wa
     a.pipeline(["XADD s 1-1 f v", "XGROUP CREATE s g 0", "XREADGROUP GROUP g first STREAMS s >"])
     [[name, [entry]]] = waiting("XREADGROUP GROUP g second BLOCK 0 CLAIM 1500 STREAMS s >").read()
     assert (name, entry[0]) == ("s", "1-1")
+
+
+@pytest.mark.needs("callers")
+@pytest.mark.parametrize("way", ["plain", "as"], indirect=True)
+def test_a_subscriber_can_wait_too(way, a):
+    a.pipeline(["MSET", *[word for key in range(1000) for word in (f"{n}-{key}", 1)]] for n in range(30))
+    subscriber = way.connect("a")
+    subscriber("HELLO 3"), subscriber("SUBSCRIBE news")
+    assert subscriber.pipeline(["BLPOP q 0.01", "KEYS nothing", "FLUSHDB"]) == [None, [], "OK"]
+    assert a("PUBLISH news m") == 1 and subscriber.read() == ["message", "news", "m"]
+
+
+@pytest.mark.parametrize("command", ["BLPOP q 0", "BLMOVE q taken LEFT LEFT 0"])
+@pytest.mark.parametrize("way", ["plain"], indirect=True)
+def test_a_waiter_that_was_killed_takes_nothing(a, waiting, command):
+    waiter = waiting(command)
+    assert a.pipeline([f"CLIENT KILL ID {waiter.id}", "RPUSH q job", "LLEN q"]) == [1, 1, 1]

@@ -139,7 +139,7 @@ pub fn kill(ctx: Ctx, space: &Space, args: &[Arg]) -> Result<()> {
         3 => Value::ok(),
         _ => (ids.len() as u64).into(),
     });
-    ids.into_iter().for_each(|id| ctx.close_client(id));
+    ids.into_iter().for_each(|id| ctx.kill_client(id));
     Ok(())
 }
 
