@@ -65,6 +65,7 @@ exported! {
     exitExecutionUnit: fn();
     postExecutionUnitOperations: fn();
     propagatePendingCommands: fn();
+    afterCommand: fn(RawClient);
     authRequired: fn(RawClient) -> c_int;
     isClientMustHandledByMainThread: fn(RawClient) -> c_int;
     clientCommand: fn(RawClient);

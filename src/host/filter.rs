@@ -61,7 +61,8 @@ impl Ctx<'_> {
             let filter = || {
                 let mut command = Intercepted::new(raw);
                 command.check_foretold();
-                F::filter(&mut command)
+                F::filter(&mut command);
+                super::memory::deliver_held_messages(|| command.client_id());
             };
             if guarded(filter).is_none() {
                 guarded(|| F::refuse(&mut Intercepted::new(raw)));

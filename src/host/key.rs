@@ -108,14 +108,13 @@ impl Ctx<'_> {
     /// Removes a key as `UNLINK` does, whatever the state of its slot, but with no event. False if it
     /// was gone, or its time is up. Not while the server is paused.
     pub fn unlink(self, key: Arg) -> bool {
-        let Some(open) = self.open_quietly(key, raw::REDISMODULE_WRITE) else { return false };
+        // To open a missing key for writing would break a `WATCH` on it.
+        let exists = self.open_quietly(key, raw::REDISMODULE_READ).is_some();
+        let Some(open) = exists.then(|| self.open_quietly(key, raw::REDISMODULE_WRITE)).flatten() else {
+            return false;
+        };
         // SAFETY: a key opened for writing.
-        unsafe {
-            if api!(RedisModule_KeyType)(open.0) as isize == raw::REDISMODULE_KEYTYPE_EMPTY {
-                return false;
-            }
-            api!(RedisModule_UnlinkKey)(open.0);
-        }
+        unsafe { api!(RedisModule_UnlinkKey)(open.0) };
         drop(open);
         self.replicate(c"UNLINK", &[key]);
         true
@@ -124,7 +123,8 @@ impl Ctx<'_> {
     /// Has the server expire a key if its time is up, and if it may. By a command, which has a client of
     /// its own: Valkey 9.1 would leave ours in the database of the event.
     pub fn expire_if_due(self, key: Arg) {
-        self.call_with(c"TYPE", CallFlags::empty(), &[key]);
+        // Unlike other reads, this one raises no `keymiss` event.
+        self.call_with(c"OBJECT", CallFlags::empty(), &[Str::new(b"REFCOUNT").arg(), key]);
     }
 
     /// As [`Ctx::unlink`], with the event of the server's own eviction.

@@ -1,5 +1,7 @@
 //! What the module API does not tell of the server's memory, and what freeing some of it takes.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::exported::{client, exported};
 use super::{Ctx, State};
 
@@ -35,9 +37,25 @@ pub fn cut_off(id: u64) {
 /// sends what is pending at its end: while the call has replication turned off, so it would be lost.
 pub(super) struct Unit(());
 
+static HAS_CALLED: AtomicBool = AtomicBool::new(false);
+
+/// For the end of the filter. An event of such a call may be for the very client in the filter, and the server
+/// holds that message back until its command has run. It aborts if the command is queued or rejected instead.
+#[inline(always)]
+pub(super) fn deliver_held_messages(id: impl FnOnce() -> Option<u64>) {
+    if HAS_CALLED.load(Relaxed) {
+        HAS_CALLED.store(false, Relaxed);
+        if let Some((client, finish)) = id().and_then(client).zip(exported().afterCommand) {
+            // SAFETY: the client was just found. Within any command, the server leaves all as it is.
+            unsafe { finish(client) }
+        }
+    }
+}
+
 impl Unit {
     #[inline]
     pub(super) fn enter() -> Self {
+        HAS_CALLED.store(true, Relaxed);
         if let (Some(enter), Some(_)) = (exported().enterExecutionUnit, exported().exitExecutionUnit) {
             // SAFETY: counts a level, and at the first reads the clock as a command does. `drop` undoes it.
             unsafe { enter(1, 0) }

@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 use super::foreign::is_foreign;
 use super::space::Space;
 use super::table::{self, route};
-use super::{awaited, ledger};
+use super::{awaited, changes, ledger};
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, Ctx, Event, Global, KeyState, State, Str};
 use crate::keyspace::{self, Coverage, Databases, Drain, scan_step};
 use crate::rewrite::is_word;
 use crate::tasks::{self, Job};
-use crate::usage::cpu;
+use crate::usage::{self, cpu};
 
 const CUT_SHORT: Error = Error::fixed("ERR the namespace was deleted during the flush");
 
@@ -82,7 +82,7 @@ impl Flush {
             self.space.account.add_key(db, key.bytes());
         } else if ledger::remove_key(ctx, key) {
             removed.deleted += 1;
-        } else {
+        } else if usage::measure(ctx, key) != Some(0) {
             ctx.expire_if_due(key);
         }
         self.removed.set(removed);
@@ -268,6 +268,7 @@ pub fn start(space: &Rc<Space>, scope: Databases, kind: &'static str) -> Result<
         }
     };
     let flushing = Flushing(databases.into_iter().map(|db| begin(space, db, kind)).collect());
+    changes::note_flush(space);
     FLUSHES.get().listener.get().inspect(|listener| listener(space));
     awaited::for_each(|key| awaiting(key.bytes()).iter().for_each(|flush| flush.remove(key)));
     // The writes that a pause has held back behind this one will not pass the filter again.

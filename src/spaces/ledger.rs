@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::changes;
 use super::space::Space;
 use super::table::{self, Route, TABLE, route};
 use crate::host::{Arg, Ctx, Event, Global, KeyEvents, KeyListener};
@@ -173,7 +174,10 @@ pub(super) fn note_unclaimed(route: &Route) {
 fn came(db: i32, key: &[u8]) {
     let route = route(key);
     note_unclaimed(&route);
-    route.spaces().for_each(|space| space.account.add_key(db, key));
+    for space in route.spaces() {
+        space.account.add_key(db, key);
+        changes::note_key(space, db, key);
+    }
     add_to_size(db, 1);
 }
 
@@ -197,7 +201,10 @@ pub(super) fn went(db: i32, key: &[u8]) -> Route<'_> {
 #[inline]
 pub(super) fn strike(db: i32, key: &[u8]) -> Route<'_> {
     let route = route(key);
-    route.spaces().for_each(|space| space.account.remove_key(db, key));
+    for space in route.spaces() {
+        space.account.remove_key(db, key);
+        changes::note_key(space, db, key);
+    }
     route
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::changes::Changes;
 use super::flush::{self, Removed};
 use super::foreign::is_foreign;
 use super::ledger::{self, LEDGER};
@@ -12,18 +13,35 @@ use super::walk::{self, Walk, steadily};
 use super::{census, life, table};
 use crate::error::Result;
 use crate::host::{self, Value};
-use crate::keyspace::{Coverage, Databases};
+use crate::keyspace::{Coverage, Databases, Drain};
+use crate::namespace::matches;
 use crate::{settings, tasks};
 
 /// `INFO` looks at this many keys of a database at most, and for about this long at other namespaces' keys.
 const INFO_SAMPLE: u64 = 4096;
 const INFO_EFFORT: Duration = Duration::from_micros(500);
 
+/// As they are when the walk ends.
 pub async fn keys(space: &Rc<Space>, db: i32, pattern: &[u8]) -> Result<Value> {
     steadily(async || {
-        let (mut walk, mut names) = (Walk::new("keys", space, Databases::One(db), pattern), Vec::new());
-        while walk.next(|_, key, _| names.push(space.logical(key.bytes()).into())).await? {}
-        Ok(Value::Array(names))
+        loop {
+            let (mut walk, mut names) = (Walk::new("keys", space, Databases::One(db), pattern), Vec::new());
+            let changes = Changes::follow(space, db);
+            while walk.next(|_, key, _| names.push(space.logical(key.bytes()).to_vec())).await? {}
+            let Some(changed) = changes.end() else { continue };
+            if changed.len() > 0 {
+                names.retain(|name| !changed.contains(name));
+            }
+            let (mut changed, mut buffer) = (Drain::from(changed), Vec::new());
+            let mut add_if_there = |name: &[u8]| {
+                if matches(pattern, name) && walk::check(db, space.stored(name, &mut buffer).arg()).is_some()
+                {
+                    names.push(name.to_vec());
+                }
+            };
+            while changed.take_some(&mut add_if_there) {}
+            return Ok(Value::Array(names.into_iter().map(Value::Bulk).collect()));
+        }
     })
     .await
 }

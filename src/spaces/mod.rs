@@ -6,6 +6,7 @@
 mod admission;
 mod awaited;
 mod census;
+mod changes;
 mod eviction;
 pub mod flush;
 pub mod foreign;

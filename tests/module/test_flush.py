@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import wait_until
+from harness import encode, wait_until
 from harness.ways import log_in, shadow_login, tenant
 
 KEYS = 150_000
@@ -159,3 +159,24 @@ def test_a_flush_breaks_a_watch(server, root):
     watcher("WATCH default:k")
     root("NS.FLUSHDB")
     assert watcher.pipeline(["MULTI", "PING", "EXEC"])[-1] is None
+
+
+@pytest.mark.needs("callers")
+def test_it_breaks_no_watch_on_a_missing_key(scene):
+    a2 = scene.a2
+    a2("WATCH missing")
+    scene.flush()
+    a2("WATCH 16")
+    scene.finish()
+    assert a2.pipeline(["MULTI", "SET 16 new", "EXEC"])[-1] == ["OK"]
+
+
+def test_a_subscriber_may_queue_a_command_on_a_flushed_key_whose_time_is_up(scene):
+    root, subscriber = scene.root, scene.server.connect()
+    root.pipeline(["CONFIG SET notify-keyspace-events Exm", "DEBUG SET-ACTIVE-EXPIRE 0"])
+    scene.a2.pipeline(f"SET e{n} 1 PX 1" for n in range(20))
+    subscriber("HELLO 3"), subscriber("PSUBSCRIBE __keyevent*"), subscriber("MULTI")
+    scene.flush()
+    subscriber.socket.sendall(b"".join(encode(f"GET a:e{n}") for n in range(21)))
+    replies = [subscriber.read() for _ in range(41)]
+    assert sorted(reply[2] for reply in replies if reply != "QUEUED") == ["__keyevent@0__:expired"] * 20

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness import wait_until
-from harness.ways import tenant
+from harness.ways import log_in, tenant
 
 
 def test_a_neighbour_s_keys_are_not_listed(way, a):
@@ -129,3 +129,13 @@ def test_info_counts_ttls_and_never_waits_for_a_scan(start):
     assert (keys, expires) == ("keys=3", "expires=2") and 170_000 < int(
         ttl.removeprefix("avg_ttl=")
     ) <= 200_000
+
+
+def test_keys_sees_a_transaction_whole_or_not_at_all(server, root):
+    secret = server.create_tenant("a")
+    a, a2 = log_in(server, secret), log_in(server, secret)
+    root("DEBUG POPULATE 100000 a"), a("DBSIZE"), a.pipeline(f"SET todo:{n} 1" for n in range(200))
+    for old, new in [("todo", "done"), ("done", "todo")] * 2:
+        a2.pipeline(["MULTI", *(f"RENAME {old}:{n} {new}:{n}" for n in range(200))])
+        a.send("KEYS *o*:*"), time.sleep(0.002), a2("EXEC")
+        assert sorted(a.read()) in [sorted(f"{state}:{n}" for n in range(200)) for state in (old, new)]
