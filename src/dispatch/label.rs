@@ -51,13 +51,17 @@ pub fn put_on(client: u64, space: &Space) {
     state.label.replace(Some(Label { client, space: space.id, own_name, labelled }));
 }
 
-/// Runs a command in the relay, and labels its client if the server will log it.
-pub fn if_slow<T>(client: u64, space: &Space, command: impl FnOnce() -> T) -> T {
+/// Runs a command in the relay, and labels its client if the server will log it. Nothing could take the label
+/// off within a transaction, whose later commands are the namespace's too only if the client `is_confined`.
+pub fn if_slow<T>(client: u64, space: &Space, is_confined: bool, command: impl FnOnce() -> T) -> T {
     /// The server's clock runs a little longer than ours.
     const MARGIN_US: u64 = 20;
     let (started, result) = (clock::elapsed(), command());
     let took = (clock::elapsed() - started) / 1000 + MARGIN_US;
-    if STATE.get().slower_than.get().is_some_and(|limit| took >= limit) && !host::script_is_running() {
+    if STATE.get().slower_than.get().is_some_and(|limit| took >= limit)
+        && !host::script_is_running()
+        && (is_confined || !Ctx::background().state().contains(host::State::IN_TRANSACTION))
+    {
         put_on(client, space);
     }
     result

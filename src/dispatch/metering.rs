@@ -35,7 +35,9 @@ pub fn charge_late(call: &Call) {
 pub fn relayed<T>(call: Call, run: impl FnOnce(Call) -> T) -> T {
     let (space, client) = (call.space.clone(), call.client);
     cpu::on_behalf(&space.cpu, || match call.spec.rule.kind {
-        Kind::Script | Kind::Answer(_) => label::if_slow(client, &space, || run(call)),
+        Kind::Script | Kind::Answer(_) => {
+            label::if_slow(client, &space, call.credential.confined, || run(call))
+        }
         _ => run(call),
     })
 }

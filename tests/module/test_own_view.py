@@ -174,3 +174,13 @@ def test_top(server, root):
     assert 30 <= float(top("BY commands")[0]["commands_per_sec"]) <= 61
     assert "BY must be" in root.error("NS.TOP BY size") and "COUNT must be" in root.error("NS.TOP COUNT -1")
     assert a.error("NS.TOP").startswith("NOPERM")
+
+
+def test_no_other_command_gets_into_a_tenant_s_slow_log_by_a_label(server, root):
+    a, b = tenant(server, "a"), tenant(server, "b")
+    a("SET k v"), root("CONFIG SET slowlog-log-slower-than 0")
+    root.pipeline(["MULTI", ["NS.AS", "a", "EVAL", "return 1", 1, "k"], "NS.AS b SET other v"])
+    root.pipeline([["EVAL", "return 2", 0, "secret"], "CLIENT GETNAME"])
+    assert root("EXEC") == [1, "OK", 2, None]
+    b.pipeline(["CLIENT SETNAME x[ns:a]", "GET other", ["EVAL", "return 3", 0], "DBSIZE", "PING"])
+    assert [words[1:] for words in logged(a)] == [["return 1", "1", "k"]]

@@ -85,17 +85,20 @@ fn own<'r>(native: ReplyRef<'r>, catalogue: &Catalogue, space: &Space, suffix: &
     let keys = if spec.accepts(command.len()) { find_keys(spec, &command[..]) } else { Keys::default() };
     let is_own_key = |index: usize| spaces::owners(command[index]).any(|owner| owner.id == space.id);
     let mut named = keys.keys().map(|(index, _)| index).filter(|&index| index < known).peekable();
-    let has_own_keys = spec.rule.kind == Kind::Data && named.peek().is_some() && named.all(is_own_key);
-    if unlabelled.is_none() && !has_own_keys {
+    // A script that the server ran by itself has its logical keys.
+    let has_stored_keys = spec.rule.kind == Kind::Data || (is_relayed && spec.rule.kind == Kind::Script);
+    let has_own_keys = has_stored_keys && named.peek().is_some() && named.all(is_own_key);
+    // Any client can give itself such a name, so it counts only where the module would have added its own.
+    let is_labelled = unlabelled.is_some() && matches!(spec.rule.kind, Kind::Script | Kind::Answer(_));
+    if !is_labelled && !has_own_keys {
         return None;
     }
-    // A script that the server ran by itself has its logical keys.
-    if is_relayed || spec.rule.kind != Kind::Script {
+    if has_stored_keys {
         for (index, _) in keys.all() {
             command[index] = space.prefix.strip(command[index]).map_or(command[index], |key| key.bytes());
         }
     }
-    Some(Entry { native, command, name: unlabelled.unwrap_or(name), is_labelled: unlabelled.is_some() })
+    Some(Entry { native, command, name: unlabelled.unwrap_or(name), is_labelled })
 }
 
 fn reply(ctx: Ctx, entry: &Entry, shows_sender: bool) {
