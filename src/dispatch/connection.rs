@@ -10,7 +10,7 @@ use super::{argv, effects, handoff, listening, lookahead, metering, ordinary, ro
 use crate::error::Result;
 use crate::host::{self, Intercepted};
 use crate::policy::Moment;
-use crate::rewrite::{Args, Effect, Entry, Flags, Kind, Request, Route};
+use crate::rewrite::{Args, Entry, Flags, Kind, Request, Route};
 use crate::usage::cpu;
 
 #[inline(always)]
@@ -118,7 +118,7 @@ fn in_namespace(
     transaction::check_no_login_queued(session, spec)?;
     // A client must be able to end a transaction, or log in anew, whatever became of its tenant.
     if spec.rule.kind == Kind::Harmless
-        && spec.rule.effect != Some(Effect::ScriptLoad)
+        && !spec.rule.is_costly
         && (start == 0 || transaction::is_ended_by(spec))
     {
         metering::charge_sender(command, session);

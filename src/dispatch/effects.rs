@@ -29,7 +29,9 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         return Ok(());
     }
     listening::note(command, spec, session);
-    if spec.rule.kind == Kind::Refused {
+    if spec.rule.effect == Some(Effect::Snapshot) {
+        tenants::before_snapshot(spec.name == "shutdown");
+    } else if spec.rule.kind == Kind::Refused {
         tenants::expect_change();
     }
     match (spec.rule.effect, session) {

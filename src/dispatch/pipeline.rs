@@ -77,6 +77,8 @@ pub fn serve(command: &mut Intercepted, mut call: Call, sender: &Sender) -> Resu
     }
     if moment != Moment::Unproven && call.spec.uses_data(command.count()) {
         call.pay()?;
+    } else if moment != Moment::Unproven && call.spec.rule.is_costly {
+        call.space.check_cpu()?;
     }
     if call.spec.flags.contains(Flags::MODULE) {
         listening::note_module_command(command, call.spec, sender.session);

@@ -126,18 +126,23 @@ pub fn rule_for(spec: &Spec) -> Rule {
         "discard" => noticed(Effect::Discard),
         "select" => noticed(Effect::Select),
         "echo" => noticed(Effect::Echo),
-        "script|load" => noticed(Effect::ScriptLoad),
+        "script|load" => Rule { is_costly: true, ..noticed(Effect::ScriptLoad) },
+        "script|exists" | "command" | "command|docs" | "command|info" | "command|list" => {
+            Rule { is_costly: true, ..kind(Kind::Harmless) }
+        }
         "command|getkeys" | "command|getkeysandflags" => noticed(Effect::GetKeys),
         "function|load" | "function|restore" => Rule { effect: Some(Effect::LoadFunctions), ..usual },
+        "save" | "bgsave" | "bgrewriteaof" | "shutdown" => Rule { effect: Some(Effect::Snapshot), ..usual },
         "acl|setuser" => Rule { effect: Some(Effect::SetUser), ..usual },
         "config|set" => Rule { effect: Some(Effect::ConfigSet), ..answer(Answer::ConfigSet) },
         "ping" | "quit" | "time" | "role" | "unwatch" | "wait" | "waitaof" | "readonly" | "readwrite"
-        | "asking" | "script|exists" | "acl|whoami" | "command" | "command|count" | "command|docs"
-        | "command|help" | "command|info" | "command|list" | "client|capa" | "client|getname"
-        | "client|getredir" | "client|help" | "client|id" | "client|info" | "client|no-touch"
-        | "client|reply" | "client|setinfo" | "client|setname" | "cluster|info" | "cluster|keyslot"
-        | "cluster|myid" | "cluster|myshardid" | "cluster|nodes" | "cluster|shards" | "cluster|slots"
-        | "object|help" | "pubsub|help" | "xgroup|help" | "xinfo|help" | "ns.help" => kind(Kind::Harmless),
+        | "asking" | "slowlog|help" | "acl|whoami" | "command|count" | "command|help" | "client|capa"
+        | "client|getname" | "client|getredir" | "client|help" | "client|id" | "client|info"
+        | "client|no-touch" | "client|reply" | "client|setinfo" | "client|setname" | "cluster|info"
+        | "cluster|keyslot" | "cluster|myid" | "cluster|myshardid" | "cluster|nodes" | "cluster|shards"
+        | "cluster|slots" | "object|help" | "pubsub|help" | "xgroup|help" | "xinfo|help" | "ns.help" => {
+            kind(Kind::Harmless)
+        }
 
         // The module's own.
         "ns.as" => kind(Kind::As),

@@ -18,6 +18,8 @@ pub struct Rule {
     pub maintains: bool,
     /// It acts on the connection, so no relay can run it in the client's place.
     pub binds_connection: bool,
+    /// It uses no data, and yet takes enough time to be held to `MAXCPU`.
+    pub is_costly: bool,
 }
 
 /// What becomes of the command in a namespace.
@@ -207,6 +209,8 @@ pub enum Effect {
     LoadFunctions,
     Echo,
     ScriptLoad,
+    /// It saves the data, or ends the server.
+    Snapshot,
     GetKeys,
     /// `MOVE` and `COPY`, which may write to another database than the client's.
     CrossDatabase,

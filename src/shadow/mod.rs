@@ -15,7 +15,7 @@ pub use commands::SUBCOMMANDS;
 pub use status::Status;
 
 use crate::host::Event;
-use crate::{cluster, spaces};
+use crate::{cluster, spaces, tenants};
 
 pub fn load() {
     cluster::serve::<purge::Purge>();
@@ -29,6 +29,7 @@ pub fn on_server_event(event: &Event) {
             watermark::tick();
             spaces::runs().iter().for_each(status::note_peak);
         }
+        Event::LoadingEnded => tenants::take_stale_runs().iter().for_each(|name| purge::clear_run(name)),
         Event::Configured(b"maxmemory" | b"ns.shadow-watermark") => watermark::refresh_limit(),
         _ => {}
     }

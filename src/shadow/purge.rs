@@ -75,6 +75,16 @@ impl ShardWork for Purge {
     }
 }
 
+/// Empties a run at once, and removes its markers in the background. A replica leaves that to its primary.
+pub fn clear_run(name: &str) {
+    if let Ok(space) = spaces::in_run(name.as_bytes(), None)
+        && !crate::host::is_paused()
+        && flush::start(&space, Databases::All, "purge").is_ok()
+    {
+        tasks::spawn(async move { _ = remove_markers(&space.prefix, || true).await });
+    }
+}
+
 async fn remove_markers(prefix: &Prefix, is_wanted: impl Fn() -> bool) -> Result<Removed> {
     remove_beside_runs(&settings::layout().aside(Aside::Marker, prefix.bytes()), is_wanted).await
 }

@@ -98,8 +98,9 @@ impl Space {
         self.outer().for_each(|outer| visit(&outer.account));
     }
 
+    /// The namespaces that hold all of its keys too, the innermost first.
     #[inline(always)]
-    pub(super) fn outer(&self) -> impl Iterator<Item = &Rc<Self>> {
+    pub fn outer(&self) -> impl Iterator<Item = &Rc<Self>> {
         std::iter::successors(self.root.as_ref(), |outer| outer.root.as_ref())
     }
 
@@ -125,8 +126,13 @@ impl Space {
     }
 
     #[inline(always)]
+    pub fn check_cpu(&self) -> Result<()> {
+        self.cpu.check(self.limits().maxcpu).or_else(|error| self.account.reject(error))
+    }
+
+    #[inline(always)]
     pub fn spend_command(&self) -> Result<()> {
-        self.cpu.check(self.limits().maxcpu).or_else(|error| self.account.reject(error))?;
+        self.check_cpu()?;
         self.outer().try_for_each(|outer| outer.account.spend_command())?;
         self.account.spend_command()
     }

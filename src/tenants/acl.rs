@@ -17,7 +17,7 @@ use super::record::Record;
 use super::registry;
 use super::secret::Hash;
 use super::watch::{Calls, Watch};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Global, Str, User};
 use crate::namespace::{ALERT_CHANNEL, Prefix, Role};
 use crate::rewrite::Catalogue;
@@ -186,8 +186,15 @@ fn project(name: &[u8]) {
     }
 }
 
+pub fn check_available() -> Result<()> {
+    let renamed =
+        Error::fixed("ERR logins need the ACL command under its own name; remove its rename-command");
+    Ctx::background().call(c"ACL", &[b"HELP"]).map(drop).map_err(|_| renamed)
+}
+
 fn report(name: &[u8], outcome: Result<()>) {
-    if let Err(cause) = outcome {
+    // The error for an unknown command would repeat the hashes among its arguments.
+    if let Err(cause) = outcome.or_else(|cause| check_available().and(Err(cause))) {
         host::log_warning(&format!(
             "cannot update the ACL user {}: {}",
             crate::error::quoted(name),

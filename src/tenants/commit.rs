@@ -53,6 +53,7 @@ pub async fn commit(change: impl FnOnce() -> Result<Vec<Record>>) -> Result<Comm
     tasks::until_writable().await?;
     cluster::require_leader()?;
     registry::check_layout()?;
+    acl::check_available()?;
     let records = change()?;
     if records.is_empty() {
         return Ok(Committed { missing: Vec::new() });
@@ -95,7 +96,8 @@ pub fn announce(records: Vec<Record>) {
     if cluster::in_cluster() {
         gossip::push(None, &changed);
     }
-    tasks::spawn(async { _ = store::remember(changed).await });
+    let saving = store::remember(changed);
+    tasks::spawn(async { _ = saving.await });
 }
 
 async fn spread(records: Vec<Record>) -> Result<Committed> {

@@ -26,6 +26,8 @@ struct Configuration {
     /// The notes of the last run; `None` once the start is over.
     old_notes: RefCell<Option<BTreeMap<String, Versioned<Configured>>>>,
     noted: RefCell<BTreeSet<String>>,
+    /// Changed by `CONFIG SET`, and not in the registry yet.
+    changed: RefCell<BTreeSet<String>>,
     applying: Cell<bool>,
     rewrites: Watch,
 }
@@ -113,19 +115,20 @@ fn record_of(name: &str, version: impl FnOnce(&mut Versioned<Configured>, Config
     Some(record)
 }
 
-/// The name of the setting, if the change is one to pass on.
-pub fn on_config_set(name: &[u8]) -> Option<String> {
+/// Whether the change is one to pass on.
+pub fn on_config_set(name: &[u8]) -> bool {
     let own = CONFIGURATION.get();
-    let name = name.strip_prefix(b"ns.").filter(|_| !own.applying.get())?;
+    let Some(name) = name.strip_prefix(b"ns.").filter(|_| !own.applying.get()) else { return false };
     notice_rewrite(&Calls::count());
     own.in_force.replace(read_values());
     let is_primary = !Ctx::background().state().contains(State::REPLICA);
-    is_primary.then(|| String::from_utf8_lossy(name).into_owned())
+    own.changed.borrow_mut().extend(is_primary.then(|| String::from_utf8_lossy(name).into_owned()));
+    is_primary
 }
 
-/// The record for the value in force, unless the registry has it.
-pub fn changed(name: &str) -> Vec<Record> {
-    Vec::from_iter(record_of(name, Versioned::set))
+/// The records for the values in force that the registry lacks.
+pub fn take_changes() -> Vec<Record> {
+    CONFIGURATION.get().changed.take().iter().filter_map(|name| record_of(name, Versioned::set)).collect()
 }
 
 /// After `CONFIG REWRITE` the file says what is in force.

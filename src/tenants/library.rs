@@ -137,6 +137,10 @@ pub fn write() {
     }
 }
 
+pub fn write_all() {
+    while write_next() {}
+}
+
 fn may_write() -> bool {
     // `redis-cli --cluster add-node` turns down a node that has functions.
     let awaits_cluster = || cluster::in_cluster() && host::peers().is_empty() && !cluster::leads();

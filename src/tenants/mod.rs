@@ -47,6 +47,7 @@ pub use file::parse as parse_registry;
 pub use library::check_function_source;
 pub use login::{Verdict, on_auth};
 pub use record::{Life, PAUSE_SWITCH, Record, check_id, is_token};
+pub use recovery::take_stale_runs;
 pub use registry::digest as registry_digest;
 pub use registry::{check_layout, find, generation, identify, live, shadow_is_paused, tenants};
 pub use replication::{is_sync, on_sync};
@@ -55,7 +56,7 @@ pub use store::is_missing as registry_file_is_missing;
 pub use watch::expect_change;
 
 use crate::error::Result;
-use crate::host::Event;
+use crate::host::{self, Event};
 use crate::{cluster, spaces, tasks};
 
 pub fn load() -> Result<()> {
@@ -93,21 +94,41 @@ pub fn on_server_event(event: &Event) {
         _ => {}
     }
     if let Event::Configured(name) = event
-        && let Some(name) = configuration::on_config_set(name)
+        && configuration::on_config_set(name)
     {
         // Not within the command: the server would take that for a write, and send it to the AOF.
-        tasks::spawn(async move { commit::announce(configuration::changed(&name)) });
+        tasks::spawn(async { commit::announce(configuration::take_changes()) });
+    }
+}
+
+/// The filter has a command that saves the data, and no tick will come first.
+pub fn before_snapshot(ends_server: bool) {
+    if host::is_yielding() || host::script_is_running() {
+        return;
+    }
+    commit::announce(configuration::take_changes());
+    announce_foreign_keys();
+    if !registry::is_empty() {
+        library::notice_changes(&watch::Calls::count());
+        library::write_all();
+    }
+    if ends_server {
+        store::wait_for_disk();
+    }
+}
+
+fn announce_foreign_keys() {
+    for (root, id) in record::FOREIGN_KEYS.into_iter().enumerate() {
+        if spaces::foreign::has_happened(root) && find(id.as_bytes()).is_none() {
+            commit::announce(vec![Record::switch(id, None, true)]);
+        }
     }
 }
 
 fn tick() {
     recovery::tick();
     commit::announce(configuration::end_start());
-    for (root, id) in record::FOREIGN_KEYS.into_iter().enumerate() {
-        if spaces::foreign::has_happened(root) && find(id.as_bytes()).is_none() {
-            commit::announce(vec![Record::switch(id, None, true)]);
-        }
-    }
+    announce_foreign_keys();
     if !registry::is_empty() {
         if let Some(calls) = watch::Calls::count_if_due() {
             acl::notice_load(&calls);

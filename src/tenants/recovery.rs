@@ -1,15 +1,23 @@
 //! After a load: takes in the registry that came with the data, and sees that no tenant gets another's keys.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::merge::{self, Update};
 use super::record::{Life, Record};
 use super::{delete, library, registry};
 use crate::host::{self, Ctx, Global, State};
+use crate::namespace::Role;
 use crate::{settings, tasks};
 
 static REMOVING: Global<Cell<bool>> = Global::new();
+
+/// Runs whose keys, as they were loaded, are those of an earlier run of that name.
+static STALE_RUNS: Global<RefCell<Vec<String>>> = Global::new();
+
+pub fn take_stale_runs() -> Vec<String> {
+    STALE_RUNS.get().take()
+}
 
 fn loaded_records() -> Vec<Record> {
     let mut records = Vec::new();
@@ -48,6 +56,11 @@ pub fn after_load() {
 /// Also shuts a tenant out of keys that are not its own.
 fn is_ours_to_take(loaded: &Record) -> bool {
     let Some(ours) = registry::live(loaded.id.as_bytes()) else { return true };
+    if let Role::Run(name) = Role::of(ours.id.as_bytes())
+        && loaded.born < ours.born
+    {
+        STALE_RUNS.get().borrow_mut().push(String::from_utf8_lossy(name).into_owned());
+    }
     if ours.lineage() != loaded.lineage() {
         // With one secret they are one customer, declared twice.
         let is_stranger = loaded.life != Life::Deleted && !ours.accepts(loaded.credentials.value.current, 0);

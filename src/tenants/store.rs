@@ -20,10 +20,12 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 const WRITER_GONE: Error =
     Error::fixed("ERR the thread that writes the registry has failed; restart the server");
 
+type Outcome = Arc<OnceCell<Result<()>>>;
+
 struct Order {
     records: Vec<Record>,
     keep: bool,
-    outcome: Arc<OnceCell<Result<()>>>,
+    outcome: Outcome,
 }
 
 #[derive(Default)]
@@ -31,6 +33,8 @@ struct Store {
     /// Until the first write, which starts the thread.
     journal: RefCell<Option<Journal>>,
     writer: RefCell<Option<(mpsc::Sender<Order>, JoinHandle<()>)>>,
+    /// Of the last order.
+    last: RefCell<Option<Outcome>>,
     /// Records from other nodes are in memory and not on disk.
     failed_at: Cell<Option<Instant>>,
     /// Or has found records, so that there should be a file.
@@ -66,17 +70,27 @@ pub fn close() {
 
 /// Saves a change that is made only if this succeeds.
 pub async fn save(records: Vec<Record>) -> Result<()> {
-    write(records, false).await
+    outcome_of(send(records, false)?).await
 }
 
-/// Saves a change that holds already. If that fails, it is tried again later.
-pub async fn remember(records: Vec<Record>) -> Result<()> {
-    let outcome = write(records, true).await;
-    let failed_before = STORE.get().failed_at.replace(outcome.is_err().then(Instant::now)).is_some();
-    if let (Err(cause), false) = (&outcome, failed_before) {
-        host::log_warning(&format!("{}; a restart would lose changes", cause.reason()));
+/// Starts to save a change that holds already. If that fails, it is tried again later.
+pub fn remember(records: Vec<Record>) -> impl Future<Output = Result<()>> {
+    let sent = send(records, true);
+    async move {
+        let outcome = async { outcome_of(sent?).await }.await;
+        let failed_before = STORE.get().failed_at.replace(outcome.is_err().then(Instant::now)).is_some();
+        if let (Err(cause), false) = (&outcome, failed_before) {
+            host::log_warning(&format!("{}; a restart would lose changes", cause.reason()));
+        }
+        outcome
     }
-    outcome
+}
+
+/// Holds the server up until all that was sent is on disk.
+pub fn wait_for_disk() {
+    while STORE.get().last.borrow().as_ref().is_some_and(|last| !is_over(last)) {
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 pub fn tick() {
@@ -87,22 +101,29 @@ pub fn tick() {
     }
 }
 
-async fn write(records: Vec<Record>, keep: bool) -> Result<()> {
+fn send(records: Vec<Record>, keep: bool) -> Result<Outcome> {
     let store = STORE.get();
     if let Some(journal) = store.journal.take() {
         store.writer.replace(Some(start_writer(journal)?));
     }
-    let outcome = Arc::new(OnceCell::new());
+    let outcome = Outcome::default();
     let order = Order { records, keep, outcome: outcome.clone() };
     store.writer.borrow().as_ref().and_then(|(orders, _)| orders.send(order).ok()).ok_or(WRITER_GONE)?;
+    store.last.replace(Some(outcome.clone()));
+    Ok(outcome)
+}
+
+fn is_over(outcome: &Outcome) -> bool {
+    outcome.get().is_some()
+        || STORE.get().writer.borrow().as_ref().is_none_or(|(_, thread)| thread.is_finished())
+}
+
+async fn outcome_of(outcome: Outcome) -> Result<()> {
     // Always waits once, so that what follows a save never runs inside a client's command: it may
     // close that very client.
     let mut waited = false;
-    tasks::soon(|| {
-        std::mem::replace(&mut waited, true) && (outcome.get().is_some() || Arc::strong_count(&outcome) == 1)
-    })
-    .await;
-    outcome.get().cloned().unwrap_or(Err(WRITER_GONE)).inspect(|()| store.has_written.set(true))
+    tasks::soon(|| std::mem::replace(&mut waited, true) && is_over(&outcome)).await;
+    outcome.get().cloned().unwrap_or(Err(WRITER_GONE)).inspect(|()| STORE.get().has_written.set(true))
 }
 
 fn start_writer(mut journal: Journal) -> Result<(mpsc::Sender<Order>, JoinHandle<()>)> {

@@ -201,3 +201,19 @@ def test_in_a_cluster(start_cluster):
     assert [entry[3][1:] for entry in a("SLOWLOG GET")].count(endless[1:]) == 1
     assert node.root("NS.TOP COUNT 1")[0][:2] == ["tenant", "a"]
     assert a("CLIENT KILL TYPE normal SKIPME no") == 1 and a.is_closed()
+
+
+@pytest.mark.needs("callers")
+@pytest.mark.parametrize(
+    "command",
+    [["SCRIPT", "LOAD", "local a = 1 " + "a = a + 1 " * 20_000], ["COMMAND", "DOCS"]],
+    ids=["script", "docs"],
+)
+def test_costly_commands_without_keys_are_held_to_the_share_too(server, command):
+    a, errors = tenant(server, "a", "MAXCPU", 1), []
+    for n in range(200):
+        [reply] = a.pipeline([[*command[:-1], command[-1] + " " * n] if "LOAD" in command else command])
+        errors += [reply] * isinstance(reply, Error)
+        if errors:
+            break
+    assert OVER in str(errors[0]) and a("PING") == "PONG"

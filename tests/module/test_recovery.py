@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import wait_until
+from harness import encode, wait_until
 from harness.logins import can_log_in
 from harness.ways import log_in, tenant
 
@@ -202,3 +202,37 @@ def test_a_setting_alone_does_not_fix_the_layout(server):
     set_and_save(server, "200")
     server.configure("ns.prefix-format t:%s:"), server.restart()
     assert tenant(server, "a")("SET k v") == "OK" and server.root("KEYS *") == ["t:a:k"]
+
+
+def last_words(server, *commands):
+    """Sends them in one pipeline with the shutdown, so that no tick comes between."""
+    server.root.socket.sendall(b"".join(encode(command) for command in commands))
+    server.process.wait(20)
+
+
+@pytest.mark.needs("callers")
+def test_a_setting_from_just_before_a_shutdown_is_kept(server):
+    last_words(server, "CONFIG SET ns.tenant-users carol", "SHUTDOWN NOSAVE")
+    server.start()
+    assert server.root.map("CONFIG GET ns.tenant-users") == {"ns.tenant-users": "carol"}
+
+
+def test_a_snapshot_right_after_a_function_flush_has_the_logins(server):
+    secret = server.create_tenant("a")
+    last_words(server, "FUNCTION FLUSH", "SHUTDOWN SAVE")
+    (server.dir / "ns-registry.db").unlink()
+    server.start()
+    assert server.root.map("NS.TENANT", "RESOLVE", secret)["tenant_id"] == "a"
+
+
+def test_an_old_snapshot_gives_a_run_nothing_of_its_predecessor(server, root):
+    start = "NS.LOADTEST START r READTHROUGH *"
+    root.pipeline(["SET p real", start, "NS.SHADOW RUN r SET k old", "NS.SHADOW RUN r DEL p", "SAVE"])
+    root.pipeline(["NS.LOADTEST STOP r", start])
+    server.restart(kill=True)
+    assert server.root("NS.SHADOW RUN r GET k") is None
+    assert wait_until(lambda: server.root("NS.SHADOW RUN r GET p")) == "real"
+
+
+def test_without_the_acl_command_no_tenant_is_made(start):
+    assert "rename-command" in start('rename-command ACL ""').root.error("NS.TENANT CREATE a")
