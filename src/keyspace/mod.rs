@@ -8,7 +8,7 @@ mod scan;
 mod seen;
 mod segments;
 
-pub use copy::copy_in_slices;
+pub use copy::{COPY_REMOVED, copy_in_slices};
 pub use index::{Arrivals, Coverage, Index};
 pub use names::{Drain, Names, is_before};
 pub use rebuild::{Rebuild, Sink};

@@ -15,6 +15,8 @@ const LIST_PAGE: u64 = 2048;
 /// A command ends when it has this many bytes or words.
 const COMMAND_BYTES: usize = 128 << 10;
 const COMMAND_WORDS: usize = 512;
+/// A string up to this long goes in one command. One that is appended to takes up to a megabyte more.
+const WHOLE_STRING: u64 = 4 << 20;
 
 pub trait Sink {
     fn command(&mut self, name: &CStr, args: &[&[u8]]) -> Result<()>;
@@ -42,7 +44,7 @@ impl<S: Sink> Rebuild<'_, S> {
     /// The commands replace whatever `to` holds.
     pub async fn run(mut self, state: KeyState, deadline: Option<i64>) -> Result<()> {
         let deadline = deadline.map(number);
-        if state.kind == KeyType::String && state.len <= COMMAND_BYTES as u64 {
+        if state.kind == KeyType::String && state.len <= WHOLE_STRING {
             let value = self.read(c"GET", &[])?;
             return match deadline {
                 _ if value.is_null() => Ok(()),
@@ -265,6 +267,11 @@ impl<S: Sink> Rebuild<'_, S> {
             let figure = |index| entry.item(index).and_then(ReplyRef::integer).unwrap_or(0);
             let consumer = entry.item(1).map_or(&[][..], ReplyRef::bytes);
             let (time, count) = (number(crate::host::now_ms() - figure(2)), number(figure(3)));
+            // It was given back, and has no consumer.
+            if figure(2) < 0 {
+                return this
+                    .write(c"XNACK", &[group, b"FAIL", b"IDS", b"1", id, b"RETRYCOUNT", &count, b"FORCE"]);
+            }
             this.write(
                 c"XCLAIM",
                 &[group, consumer, b"0", id, b"TIME", &time, b"RETRYCOUNT", &count, b"FORCE", b"JUSTID"],

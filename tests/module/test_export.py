@@ -55,6 +55,7 @@ def fill(client):
             "XDEL drained 7-7",
         ],
         *[f"HPEXPIREAT hash {FAR} FIELDS 2 m0 m2998"] * HAS["hexpire"],
+        *["XNACK jobs workers FAIL IDS 1 10-1"] * HAS["xnack"],
         *["ARMSET array 5 x 900 y"] * HAS["armset"],
         *["SELECT 3", "SET ttl other", "SELECT 0"],
     ]
@@ -222,3 +223,9 @@ def test_an_export_stays_in_dir_and_overwrites_nothing(server, root, tmp_path):
     )
     assert "exists already" in root.error("NS.TENANT CLONE a a") and not list(tmp_path.iterdir())
     assert root.map("NS.TENANT EXPORT a empty")["keys"] == 0
+
+
+def test_long_strings_take_no_more_room_in_a_clone(server, root):
+    log_in(server, server.create_tenant("a")).pipeline(["SET", n, "x" * 270_000] for n in range(10))
+    root("NS.TENANT CLONE a b MAXMEMORY 4mb")
+    assert root("MEMORY USAGE b:0") <= root("MEMORY USAGE a:0") * 1.01

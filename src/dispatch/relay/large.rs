@@ -57,7 +57,7 @@ pub fn after_copies(ctx: Ctx, call: &Call, args: &[Arg], mut large: Vec<Large>) 
     Ok(())
 }
 
-/// False if the test has got a key of that name meanwhile, or has deleted it.
+/// False if the test has got a key of that name meanwhile, or has deleted it, or a purge has taken the copy.
 async fn copy(call: &Call, large: &Large) -> Result<bool> {
     let ctx = || Ctx::on_database(large.db).expect("it was looked at");
     let behind = || {
@@ -66,6 +66,7 @@ async fn copy(call: &Call, large: &Large) -> Result<bool> {
             .is_none()
             .then(|| readthrough::behind(ctx(), &call.space, large.key.arg()))?
     };
+    call.space.check_open()?;
     let Some((_, state)) = behind() else { return Ok(false) };
     if state.kind == KeyType::Other {
         return Err(error!(
@@ -79,14 +80,18 @@ async fn copy(call: &Call, large: &Large) -> Result<bool> {
     tasks::until_writable().await?;
     ctx().write(c"UNLINK", &[draft.bytes()])?;
     spaces::book_aside(large.db, draft.arg());
-    let copied = keyspace::copy_in_slices(large.db, large.production.bytes(), draft.bytes(), Some(cap)).await;
+    let copied = keyspace::copy_in_slices(large.db, large.production.bytes(), draft.bytes(), cap).await;
     tasks::until_writable().await?;
-    let is_whole = copied.is_ok() && host::now_ms() < cap;
-    let Some((_, state)) = behind().filter(|_| is_whole) else {
+    let is_whole = call.space.check_open().and(match copied {
+        _ if host::now_ms() >= cap => {
+            Err(error!("ERR copying {} took longer than the shadow's TTL", quoted(large.production.bytes())))
+        }
+        Err(error) if error == keyspace::COPY_REMOVED => Ok(false),
+        copied => copied.map(|()| ctx().peek(draft.arg()).is_some()),
+    });
+    let Some((_, state)) = behind().filter(|_| matches!(is_whole, Ok(true))) else {
         ctx().write(c"UNLINK", &[draft.bytes()])?;
-        let outlasted =
-            || error!("ERR copying {} took longer than the shadow's TTL", quoted(large.production.bytes()));
-        return copied.and_then(|()| if is_whole { Ok(false) } else { Err(outlasted()) });
+        return is_whole.map(|_| false);
     };
     ctx().write(c"RENAME", &[draft.bytes(), large.key.bytes()])?;
     ctx().expire_at(large.key.arg(), deadline_for(call, state));
