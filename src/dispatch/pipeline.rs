@@ -93,7 +93,7 @@ pub fn serve(command: &mut Intercepted, mut call: Call, sender: &Sender) -> Resu
         return listening::carry(command, call, sender.session).map(|()| false);
     }
     if call.spec.rule.kind != Kind::Data && moment != Moment::Unproven {
-        room::admit_script(&call, command)?;
+        room::admit_script(&call, command, moment)?;
     }
     let verdict = world::decide(&call, command, &keys, sender.setting)?;
     if let Some(session) = sender.session {

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 use super::argv::Argv;
 use super::call::{Call, Origin};
 use crate::error::Result;
-use crate::host::{self, Arg, CallFlags, Ctx, Global, KeyState, KeyType, Str};
-use crate::policy::{self, Claim, Claimed, Moment, Write};
+use crate::host::{self, Arg, CallFlags, Ctx, Global, KeyState, Str};
+use crate::policy::{self, Claim, Gain, Moment, Target, Write};
 use crate::rewrite::Flags;
 use crate::shadow;
 use crate::spaces::{Space, flush};
@@ -20,6 +20,11 @@ use crate::usage::{self, Need, Touch, When};
 #[inline(always)]
 pub fn look(db: i32, key: Arg) -> Option<KeyState> {
     Ctx::on_database(db)?.peek(key)
+}
+
+/// 0 for a key that is missing, or cannot be measured here.
+pub fn measure(db: i32, key: Arg) -> u64 {
+    Ctx::on_database(db).and_then(|ctx| usage::measure(ctx, key)).unwrap_or(0)
 }
 
 /// The full verdict. `peak` is the most memory that the write may take while it runs.
@@ -118,20 +123,32 @@ fn book_names(space: &Space, args: &(impl Argv + ?Sized), write: &Write) {
 /// At the quota, a write that leaves the namespace no larger needs nothing.
 #[inline(always)]
 fn net_need(call: &Call, args: &(impl Argv + ?Sized), write: &Write) -> Need {
-    let is_free = write.need.grows
-        && !write.blind
-        && !call.space.account.is_far_from_limits(write.need.bytes, 0)
-        && !call.space.may_evict()
-        && only_replaces(call, args, write);
-    if is_free { Need { grows: false, bytes: 0, ..write.need } } else { write.need }
+    let Need { grows, may_grow, bytes, new_keys, .. } = write.need;
+    let is_near =
+        (grows || may_grow) && !write.blind && !call.space.account.is_far_from_limits(bytes, new_keys);
+    if is_near { need_at_quota(call, args, write) } else { write.need }
+}
+
+#[inline(never)]
+fn need_at_quota(call: &Call, args: &(impl Argv + ?Sized), write: &Write) -> Need {
+    let mut need = write.need;
+    // A transaction that has been let in may write to the name that this frees.
+    if need.new_keys > 0 && !any_reserved() && policy::gains_no_key(call.spec, args, write) {
+        need.new_keys = 0;
+    }
+    if !need.grows || call.space.may_evict() || call.space.account.is_far_from_limits(need.bytes, 0) {
+        return need;
+    }
+    match memory_gain(call, args, write) {
+        Gain::None => Need { grows: false, bytes: 0, ..need },
+        Gain::Little => Need { grows: false, may_grow: true, ..need },
+        Gain::Some => need,
+    }
 }
 
 #[cold]
-fn only_replaces(call: &Call, args: &(impl Argv + ?Sized), write: &Write) -> bool {
-    let length = |index: usize| {
-        let state = write.targets.get((index - 1) / 2).filter(|key| key.index == index)?.state?;
-        (state.kind == KeyType::String).then_some(state.len)
-    };
+fn memory_gain(call: &Call, args: &(impl Argv + ?Sized), write: &Write) -> Gain {
+    let size = |key: &Target| measure(key.db, args.string(key.index));
     let ask = |command: &CStr, index| {
         let ctx = Ctx::on_database(write.targets.first()?.db)?;
         let reply =
@@ -139,7 +156,7 @@ fn only_replaces(call: &Call, args: &(impl Argv + ?Sized), write: &Write) -> boo
         let number = reply.get().integer().map(|number| number as u64);
         (!reply.is_null()).then(|| number.unwrap_or(reply.get().bytes().len() as u64))
     };
-    policy::only_replaces(call.spec, args, length, ask)
+    policy::memory_gain(call.spec, args, write, size, ask)
 }
 
 /// Whether a write has to take the relay: it is queued, and its arguments do not tell what it takes; or a
@@ -172,19 +189,19 @@ pub fn book(call: &Call, args: &(impl Argv + ?Sized), write: &Write) {
 
 /// Books the source of a script that the server is about to keep, or refuses it.
 #[inline(always)]
-pub fn admit_script(call: &Call, args: &(impl Argv + ?Sized)) -> Result<()> {
+pub fn admit_script(call: &Call, args: &(impl Argv + ?Sized), moment: Moment) -> Result<()> {
     if !call.space.counts_memory() || !call.spec.accepts(args.count()) {
         return Ok(());
     }
     match call.spec.name.as_str() {
-        "eval" | "eval_ro" => admit_source(call, args, args.at(1)),
-        "script|load" => admit_source(call, args, args.at(2)),
+        "eval" | "eval_ro" => admit_source(call, args, args.at(1), moment),
+        "script|load" => admit_source(call, args, args.at(2), moment),
         _ => Ok(()),
     }
 }
 
 #[inline(never)]
-fn admit_source(call: &Call, args: &(impl Argv + ?Sized), source: &[u8]) -> Result<()> {
+fn admit_source(call: &Call, args: &(impl Argv + ?Sized), source: &[u8], moment: Moment) -> Result<()> {
     /// Up to here scripts always pass, so that one that deletes runs at the quota.
     const ALLOWANCE: u64 = 64 << 10;
     let (space, bytes) = (&call.space, call.space.cost_of_script(source));
@@ -198,7 +215,7 @@ fn admit_source(call: &Call, args: &(impl Argv + ?Sized), source: &[u8]) -> Resu
     if space.account.scripts.get() + bytes > ALLOWANCE.max(space.limits().maxmemory / 32) {
         admit(space, Need { grows: true, bytes, ..Need::default() }, bytes, When::Within)?;
     }
-    space.book_script(source, bytes);
+    space.book_script(source, bytes, moment == Moment::Next);
     Ok(())
 }
 
@@ -281,9 +298,7 @@ fn credit_deletes(space: &Space, claim: &mut Claim<Str>, anew: bool) {
     let mut is_near = false;
     space.for_each_account(|account| is_near |= !account.is_far_from_limits(claim.need().bytes, 0));
     if is_near {
-        let size =
-            |key: &Claimed<Str>| Ctx::on_database(key.db).and_then(|ctx| usage::measure(ctx, key.name.arg()));
-        claim.credit_deletes(anew, |key| size(key).unwrap_or(0));
+        claim.credit_deletes(anew, |key| measure(key.db, key.name.arg()));
     }
 }
 

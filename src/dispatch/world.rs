@@ -11,7 +11,6 @@ use crate::policy::{self, Case, Moment, Verdict, World};
 use crate::rewrite::{Keys, TtlPolicy, timeout_ms};
 use crate::shadow::{self, readthrough};
 use crate::spaces::foreign;
-use crate::usage;
 
 /// When and where a command is decided on.
 #[derive(Clone, Copy)]
@@ -90,7 +89,7 @@ impl<A: Argv + ?Sized> World for Server<'_, A> {
     }
 
     fn size(&self, db: i32, index: usize) -> u64 {
-        Ctx::on_database(db).and_then(|ctx| usage::measure(ctx, self.args.string(index))).unwrap_or(0)
+        room::measure(db, self.args.string(index))
     }
 
     #[inline(always)]

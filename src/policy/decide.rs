@@ -75,7 +75,11 @@ fn judge_write<A: Args + ?Sized>(case: &Case<A>, world: &impl World, needs_relay
     let Some(db) = case.db else { return Ok(Verdict::Relay(None)) };
     let policy = world.ttl_policy();
     // What it adds is known only once it has run.
-    let needs_relay = needs_relay || case.spec.rule.growth == Growth::Opaque;
+    let is_opaque = case.spec.rule.growth == Growth::Opaque;
+    // One that waits has to be judged when it is served.
+    let waits =
+        || case.spec.rule.wait.is_some() && case.moment == Moment::Next && world.look(db, 1).is_none();
+    let needs_relay = needs_relay || is_opaque || waits();
     let setting = match case.moment {
         Moment::Next if !needs_relay => {
             policy.map(|policy| (ttl::setting(case.spec, case.args, policy, world), policy))

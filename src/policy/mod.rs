@@ -4,6 +4,7 @@
 mod case;
 mod claim;
 mod decide;
+mod gain;
 mod need;
 pub mod overlay;
 #[cfg(test)]
@@ -12,8 +13,9 @@ mod ttl;
 mod write;
 
 pub use case::{Case, Moment, World};
-pub use claim::{Claim, Claimed};
+pub use claim::Claim;
 pub use decide::{Run, Verdict, decide};
-pub use need::{is_bounded, only_replaces};
+pub use gain::{Gain, gains_no_key, memory_gain};
+pub use need::is_bounded;
 pub use ttl::{Edit, Watched, after_relay};
-pub use write::Write;
+pub use write::{Target, Write};

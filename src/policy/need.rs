@@ -2,7 +2,7 @@
 
 use super::case::{Case, World};
 use crate::host::{KeyState, KeyType};
-use crate::rewrite::{Args, Demand, Effect, Expiry, Flags, Growth, KeyUse, Sources, Spec, demand};
+use crate::rewrite::{Args, Demand, Effect, Expiry, Flags, Growth, KeyUse, Sources, Spec, among};
 
 fn string_len(state: Option<KeyState>) -> u64 {
     state.filter(|state| state.kind == KeyType::String).map_or(0, |state| state.len)
@@ -65,8 +65,9 @@ pub fn may_grow(spec: &Spec, args: &(impl Args + ?Sized)) -> bool {
     match spec.name.as_str() {
         "rename" | "renamenx" => args.at(2).len() > args.at(1).len(),
         "xreadgroup" | "xautoclaim" => true,
-        "xack" | "getex" | "hgetex" | "hpersist" | "move" | "xgroup|setid" => false,
-        _ => !spec.rule.maintains && !spec.key_specs.iter().all(|key| deletes(key.usage)),
+        "hgetex" => (2..args.count()).any(|at| among(args.at(at), &["ex", "px", "exat", "pxat"])),
+        "xack" | "getex" | "hpersist" | "move" | "xgroup|setid" => false,
+        _ => !spec.key_specs.iter().all(|key| deletes(key.usage)),
     }
 }
 
@@ -77,45 +78,5 @@ pub fn is_bounded(spec: &Spec, args: &(impl Args + ?Sized)) -> bool {
         Growth::From(_) | Growth::Opaque => false,
         _ if spec.flags.contains(Flags::DENYOOM) => spec.rule.footprint.base < 1024,
         _ => !may_grow(spec, args),
-    }
-}
-
-/// Whether a write to keys that exist puts nothing larger in the place of what is there. `length` gives
-/// that of the string at a position. `ask` runs a command on the first key with the argument at a
-/// position, and gives the number or the length of the text that it replies.
-pub fn only_replaces(
-    spec: &Spec,
-    args: &(impl Args + ?Sized),
-    length: impl Fn(usize) -> Option<u64>,
-    ask: impl Fn(&std::ffi::CStr, usize) -> Option<u64>,
-) -> bool {
-    let fits = |at: usize, held: Option<u64>| {
-        at < args.count() && held.is_some_and(|held| args.at(at).len() as u64 <= held)
-    };
-    let has_field = |at| ask(c"HEXISTS", at) == Some(1);
-    match spec.name.as_str() {
-        "set" | "getset" => fits(2, length(1)),
-        "setex" | "psetex" => fits(3, length(1)),
-        "mset" => (1..args.count()).step_by(2).all(|at| fits(at + 1, length(at))),
-        "setbit" | "setrange" | "bitfield" => length(1).is_some_and(|held| demand(spec, args).extent <= held),
-        "incr" | "incrby" | "incrbyfloat" | "decr" | "decrby" | "setnx" => length(1).is_some(),
-        "hset" | "hmset" => {
-            (2..args.count()).step_by(2).all(|at| has_field(at) && fits(at + 1, ask(c"HSTRLEN", at)))
-        }
-        "hincrby" | "hincrbyfloat" | "hsetnx" => has_field(2),
-        "lset" => fits(3, ask(c"LINDEX", 2)),
-        "sadd" => (2..args.count()).all(|at| ask(c"SISMEMBER", at) == Some(1)),
-        "zincrby" => ask(c"ZSCORE", 3).is_some(),
-        "zadd" => {
-            let is_option = |at: &usize| {
-                args.at(*at).iter().all(u8::is_ascii_alphabetic) && !args.at(*at).eq_ignore_ascii_case(b"inf")
-            };
-            (3 + (2..args.count()).take_while(is_option).count()..args.count())
-                .step_by(2)
-                .all(|at| ask(c"ZSCORE", at).is_some())
-        }
-        // An element goes from one list to another.
-        "lmove" | "rpoplpush" | "blmove" | "brpoplpush" => true,
-        _ => spec.rule.maintains && spec.rule.growth != Growth::Opaque,
     }
 }

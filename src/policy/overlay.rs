@@ -1,7 +1,9 @@
 //! What a write needs of a production key that shows through one of its keys.
 
+use std::ffi::CStr;
+
 use crate::host::{KeyState, KeyType};
-use crate::rewrite::{Args, Expiry, KeyUse, Spec, is_word};
+use crate::rewrite::{Args, Expiry, KeyUse, Spec, is_word, parse_integer};
 
 /// A key with more elements or bytes than this takes too long to copy in one piece.
 pub const LARGE_ELEMENTS: u64 = 5000;
@@ -21,6 +23,12 @@ pub fn lay(spec: &Spec, args: &(impl Args + ?Sized), usage: KeyUse, production: 
     let wants_value = match spec.rule.expiry {
         Expiry::InOptions => {
             (3..args.count()).any(|at| is_word(args.at(at), "get") || starts_condition(args.at(at)))
+        }
+        // It removes the key.
+        Expiry::Expire { .. }
+            if args.count() == 3 && parse_integer(args.at(2)).is_some_and(|ttl| ttl <= 0) =>
+        {
+            false
         }
         _ => {
             usage.intersects(KeyUse::RW | KeyUse::ACCESS)
@@ -56,4 +64,25 @@ fn expected_type(spec: &Spec) -> Option<KeyType> {
 
 pub fn is_large(state: KeyState, bytes: u64) -> bool {
     bytes > LARGE_BYTES || (state.kind != KeyType::String && state.len > LARGE_ELEMENTS)
+}
+
+/// Whether a write to this one key would change nothing, and so reply 0. It tells of the common ones, to
+/// spare a large key its copy. `has` asks whether the key holds the argument at a position.
+pub fn changes_nothing(
+    spec: &Spec,
+    args: &(impl Args + ?Sized),
+    production: KeyState,
+    has: impl Fn(&CStr, usize) -> bool,
+) -> bool {
+    let all = |question, wanted| (2..args.count()).all(|at| has(question, at) == wanted);
+    match (spec.name.as_str(), production.kind) {
+        ("sadd", KeyType::Set) => all(c"SISMEMBER", true),
+        ("srem", KeyType::Set) => all(c"SISMEMBER", false),
+        ("hdel", KeyType::Hash) => all(c"HEXISTS", false),
+        ("hsetnx", KeyType::Hash) => has(c"HEXISTS", 2),
+        ("zrem", KeyType::SortedSet) => all(c"ZSCORE", false),
+        ("persist", _) => production.deadline.is_none(),
+        ("setnx", _) => true,
+        _ => false,
+    }
 }

@@ -53,7 +53,9 @@ pub fn behind(ctx: Ctx, space: &Space, key: Arg) -> Option<(Str, KeyState)> {
     let state = ctx.peek(production.arg())?;
     let is_marked = |name: &[u8]| ctx.peek(marker(name).arg()).is_some();
     let slot = || slot_of(key.bytes());
-    let is_gone = spaces::any_aside() && (is_marked(key.bytes()) || is_marked(&flush_marker(space, slot)));
+    let is_flushed = |space: &Space| is_marked(&flush_marker(space, slot));
+    let is_gone = spaces::any_aside()
+        && (is_marked(key.bytes()) || is_flushed(space) || space.outer().any(|outer| is_flushed(outer)));
     (!is_gone).then_some((production, state))
 }
 
@@ -68,14 +70,15 @@ fn flush_marker(space: &Space, slot: impl FnOnce() -> u16) -> Vec<u8> {
     space.prefix.pattern(&[FLUSHED, tag.unwrap_or_default().as_bytes()].concat())
 }
 
-/// Keeps production from showing through this key, at least until `deadline`.
+/// Keeps production from showing through this key, for about the cap and at least until `deadline`.
 pub fn mark(ctx: Ctx, space: &Space, key: &[u8], deadline: Option<i64>) -> Result<()> {
-    let marker = marker(key);
-    if deadline.is_some() && ctx.peek(marker.arg()).is_some_and(|state| state.deadline >= deadline) {
+    let (marker, span) = (marker(key), space.cap() as i64 * 1000);
+    let cap = host::now_ms() + span;
+    let needed = deadline.map(|deadline| deadline.max(cap - span / 10));
+    if needed.is_some() && ctx.peek(marker.arg()).is_some_and(|state| state.deadline >= needed) {
         return Ok(());
     }
-    let cap = (host::now_ms() + space.cap() as i64 * 1000).to_string();
-    ctx.write(c"SET", &[marker.bytes(), b"", b"PXAT", cap.as_bytes()])?;
+    ctx.write(c"SET", &[marker.bytes(), b"", b"PXAT", cap.to_string().as_bytes()])?;
     spaces::book_aside(ctx.database(), marker.arg());
     Ok(())
 }

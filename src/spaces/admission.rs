@@ -75,6 +75,7 @@ impl Space {
         let account = &self.account;
         let shortage = |when| account.shortage(need, account.held(), when);
         self.held_now(when);
+        self.confirm_scripts();
         if shortage(when).is_none() {
             return Ok(());
         }

@@ -19,6 +19,10 @@ const POOL: usize = 16;
 const EVICTION_EFFORT: Duration = Duration::from_millis(20);
 const REAPING_EFFORT: Duration = Duration::from_millis(1);
 
+/// Once in this time, a search that stands between a write and its refusal may take `THOROUGH_EFFORT`.
+const THOROUGH_GAP: Duration = Duration::from_secs(2);
+const THOROUGH_EFFORT: Duration = Duration::from_millis(10);
+
 /// A search in vain is followed by a rest of this many times its length.
 const REST: u32 = 30;
 
@@ -159,9 +163,11 @@ impl Search {
         if self.no_reaping_until.is_some_and(|until| started < until) {
             return false;
         }
+        let is_thorough =
+            !space.may_evict() && self.no_thorough_reaping_until.is_none_or(|until| started >= until);
         let (keys, mut met) = (space.account.keys(), 0);
         while met <= keys * self.cursors.len() as u64
-            && started.elapsed() < REAPING_EFFORT
+            && started.elapsed() < if is_thorough { THOROUGH_EFFORT } else { REAPING_EFFORT }
             && let Some((db, page, count)) = self.next_page(space)
         {
             page.iter().for_each(|key| _ = walk::check(db, key.arg()));
@@ -173,7 +179,10 @@ impl Search {
         }
         // A cache is always at its quota, and its search for keys to evict expires them too.
         let rest = if space.may_evict() { 10 * REST } else { REST };
-        self.no_reaping_until = Some(Instant::now() + started.elapsed() * rest);
+        self.no_reaping_until = Some(Instant::now() + started.elapsed().min(REAPING_EFFORT) * rest);
+        if is_thorough && started.elapsed() > REAPING_EFFORT {
+            self.no_thorough_reaping_until = Some(started + THOROUGH_GAP);
+        }
         false
     }
 }

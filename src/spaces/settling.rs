@@ -111,6 +111,7 @@ fn evict_excess(space: &Space) -> bool {
 /// Evicts for a moment, and leaves the rest to the background.
 fn shrink(space: Rc<Space>) {
     space.account.measure_written(true);
+    space.confirm_scripts();
     if !is_over(&space, 0) {
         return;
     }
@@ -157,7 +158,7 @@ pub(super) fn on_server_event(event: &Event) {
             };
             for space in UNSETTLED.get().search.run(|| table::select(has_limit)) {
                 space.account.measure_written(true);
-                space.forget_lost_scripts();
+                space.check_scripts();
                 if space.may_evict()
                     && space.account.measured.get() == Measured::Yes
                     && !space.upkeep.is_shrinking.get()

@@ -22,6 +22,7 @@ pub(super) struct Upkeep {
     /// Writes that were let in.
     pub writes: Cell<u64>,
     pub is_shrinking: Cell<bool>,
+    pub has_new_script: Cell<bool>,
     pub scripts_checked: Cell<Option<Instant>>,
     pub search: Cell<Option<Box<Search>>>,
     /// By the hash of their source, the one that the server was asked about last at the end.
@@ -31,7 +32,7 @@ pub(super) struct Upkeep {
 pub(super) struct Script {
     pub digest: sha1_smol::Digest,
     pub bytes: u64,
-    pub booked: Instant,
+    pub loaded_by: Instant,
 }
 
 /// Keeps a chore that looks at every namespace to a small share of the time, however many there are.
@@ -67,6 +68,7 @@ pub(super) struct Search {
     /// further one ends the wait.
     pub no_eviction_until: Option<(Instant, Option<u64>)>,
     pub no_reaping_until: Option<Instant>,
+    pub no_thorough_reaping_until: Option<Instant>,
 }
 
 pub(super) struct Candidate {

@@ -9,7 +9,7 @@ import pytest
 from harness import HAS, Error, wait_until
 from harness.commands import ALL_KEYS, prepare, random_commands
 from harness.compare import comparable
-from harness.ways import log_in, run_login, shadow_login
+from harness.ways import log_in, run_login, shadow_login, tenant
 
 
 @pytest.fixture
@@ -113,6 +113,56 @@ def test_deleting_a_large_key_copies_nothing(s, root):
     assert root.map("NS.LOADTEST STATUS")["copies"] == 0
 
 
+def test_a_write_that_changes_nothing_in_a_large_key_copies_nothing(s, root):
+    root("SADD", "k", *range(20_000))
+    before = root.info("persistence")["rdb_changes_since_last_save"]
+    assert s.pipeline(["MULTI", "SADD k 1", "SREM k x", "PERSIST k", "EXEC"])[-1] == [0, 0, 0]
+    assert root.info("persistence")["rdb_changes_since_last_save"] == before
+    assert s.pipeline(["MULTI", "EXPIRE k 0", "EXISTS k", "EXEC"])[-1] == [1, 0]
+
+
+def copying(root, client, command):
+    """Returns when the copy for this command is under way."""
+    before = root("DBSIZE")
+    client.send(command)
+    while root("DBSIZE") == before:
+        pass
+
+
+def fill_large(root, command):
+    root.pipeline([command, "k", *range(n, n + 10_000)] for n in range(0, 200_000, 10_000))
+
+
+def test_a_purge_meanwhile_leaves_no_part_of_a_copy(s, root):
+    fill_large(root, "SADD")
+    copying(root, s, "SADD k new"), root("NS.LOADTEST PURGE")
+    assert s.read() == 1 and s("SCARD k") in (200_000, 200_001)
+
+
+def test_no_copy_outlives_its_run(server, root):
+    fill_large(root, "SADD")
+    copying(root, run_login(server, "r", "READTHROUGH", "*"), "SADD k new"), root("NS.LOADTEST STOP r")
+    time.sleep(1)
+    assert root("KEYS *") == ["k"]
+
+
+def test_a_queue_that_production_works_on_is_copied_as_it_was_at_one_moment(s, root):
+    fill_large(root, "RPUSH")
+    copying(root, s, "RPUSH k 200000")
+    while s.is_silent(0):
+        root("LPOP k")
+    length = s.read()
+    assert s("LRANGE k 0 -1") == [str(n) for n in range(200_001 - length, 200_001)]
+
+
+def test_a_flush_of_the_whole_server_s_run_hides_its_tenants_keys_too(server, root):
+    tenant(server, "a")("SET k real")
+    s = run_login(server, "r", "READTHROUGH", "*")
+    assert root("NS.SHADOW RUN r NS.AS a GET k") == "real"
+    s("FLUSHALL")
+    assert root("NS.SHADOW RUN r NS.AS a GET k") is None
+
+
 # Listings and the patterns of SORT see the test's own keys alone. The rest tell of a key's storage.
 APART = ("KEYS", "DBSIZE", "RANDOMKEY", "WATCH", "PFDEBUG", "NOSUCHCOMMAND", "OBJECT")
 
@@ -169,7 +219,9 @@ def test_a_run_with_read_through_replies_as_a_copy_of_production(start):
             if len(batch) == 1 or isinstance(expected, Error):
                 got, expected = [got], [expected]
             for (command, how), our, their in zip(batch, got, expected, strict=False):
-                assert comparable(our, how) == comparable(their, how), (command, commands)
+                # No server replicates a consumer that `XCLAIM` has made without claiming anything.
+                if node is server or not (command[0] == "XINFO" or "CREATECONSUMER" in command):
+                    assert comparable(our, how) == comparable(their, how), (command, commands)
         assert node.root("EVAL_RO", CHECK, 0) == [] and digest_of_production(node.root) == production
 
     compare(server, 1200)

@@ -13,6 +13,7 @@ use crate::dispatch::credential::Credential;
 use crate::dispatch::{answers, argv, catalogue, handoff, metering, pipeline, room, throttle};
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, CallFlags, Ctx, Global, Handler, State, Str};
+use crate::policy::Moment;
 use crate::rewrite::{Effect, Flags, Kind, Route, Spec, Wrappers, is_word};
 use crate::settings::NEEDS_FILTER;
 use crate::spaces;
@@ -92,7 +93,7 @@ fn identify(ctx: Ctx, spec: &'static Spec, wrappers: Wrappers, command: &[Arg]) 
     let keys = pipeline::plan(&stored, &call)?;
     argv::add_prefix(&mut stored, &keys, &call.space.prefix);
 
-    room::admit_script(&call, &stored)?;
+    room::admit_script(&call, &stored, Moment::Next)?;
     if call.space.shadow {
         spaces::note_shadow_client(client);
     }

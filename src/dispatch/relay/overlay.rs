@@ -3,6 +3,8 @@
 //! A key that it reads gives way to the production key that shows through. One that it writes is first
 //! laid into the shadow, and taken out again if the command changes nothing.
 
+use std::ffi::CStr;
+
 use smallvec::SmallVec;
 
 use super::data::{self, Large, Outcome};
@@ -16,7 +18,7 @@ use crate::policy::overlay::{self, Lay};
 use crate::rewrite::{Flags, KeyUse, Keys, Shape, other_database};
 use crate::shadow::{self, readthrough};
 use crate::spaces;
-use crate::usage::{self, Need, Touch};
+use crate::usage::{Need, Touch};
 
 /// A key that the command writes, and that production may show through.
 struct Written {
@@ -101,7 +103,9 @@ pub fn attempt<'c>(
     }
     let large = large_keys(call, args, &written);
     if !large.is_empty() {
-        return Ok(Outcome::AwaitsCopies(large));
+        let is_idle = matches!(&written[..], [only] if only.is_left_alone(ctx, call, args));
+        on(ctx, own, own);
+        return Ok(if is_idle { Outcome::Integer(0) } else { Outcome::AwaitsCopies(large) });
     }
     let laid = written
         .iter_mut()
@@ -138,17 +142,13 @@ fn count_changes() -> u64 {
     changes
 }
 
-fn size(db: i32, key: Arg) -> u64 {
-    Ctx::on_database(db).and_then(|ctx| usage::measure(ctx, key)).unwrap_or(0)
-}
-
 fn large_keys(call: &Call, args: &[Arg], written: &[Written]) -> Vec<Large> {
     let large = |key: &Written| {
         let (production, state) = key
             .behind
             .as_ref()
             .filter(|(_, state)| overlay::lay(call.spec, args, key.usage, *state) == Lay::Copy)?;
-        let (bytes, production) = (size(key.db, production.arg()), production.arg().hold());
+        let (bytes, production) = (room::measure(key.db, production.arg()), production.arg().hold());
         overlay::is_large(*state, bytes).then(|| Large {
             db: key.db,
             key: args[key.index].hold(),
@@ -166,10 +166,22 @@ pub fn deadline_for(call: &Call, production: KeyState) -> i64 {
 }
 
 impl Written {
+    fn is_left_alone(&self, ctx: Ctx, call: &Call, args: &[Arg]) -> bool {
+        let Some(((production, state), ctx)) = self.behind.as_ref().zip(ctx.select(self.db).then_some(ctx))
+        else {
+            return false;
+        };
+        let has = |question: &CStr, at: usize| {
+            let reply = ctx.call_with(question, CallFlags::empty(), &[production.arg(), args[at]]);
+            !reply.is_null() && reply.get().integer() != Some(0)
+        };
+        !call.credential.read_only && overlay::changes_nothing(call.spec, args, *state, has)
+    }
+
     fn lay(&mut self, ctx: Ctx, call: &Call, args: &[Arg]) -> Result<()> {
         let Some((production, state)) = &self.behind else { return Ok(()) };
         let (key, lay) = (args[self.index], overlay::lay(call.spec, args, self.usage, *state));
-        let bytes = if lay == Lay::Copy { size(self.db, production.arg()) } else { 0 };
+        let bytes = if lay == Lay::Copy { room::measure(self.db, production.arg()) } else { 0 };
         room::admit_copy(call, Need { grows: lay == Lay::Copy, bytes, ..Need::default() })?;
         match lay {
             // Few modules can copy their type, and all can save it.
