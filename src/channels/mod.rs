@@ -58,6 +58,11 @@ pub fn load(shows_through: fn(&spaces::Space, &[u8]) -> bool) {
     key_events::listen_to_configured();
 }
 
+/// The memory of a connection's subscriptions and tracked keys in the shadow, if it has any.
+pub fn shadow_holdings(client: u64) -> impl Iterator<Item = u64> {
+    subscriptions::shadow_bytes(client).into_iter().chain(tracking::shadow_bytes(client))
+}
+
 /// Closes the connections that would go on waiting for what only the module sends.
 pub fn unload() {
     subscriptions::close_all();

@@ -77,6 +77,12 @@ pub fn subscriptions_of(client: u64) -> Option<[usize; 3]> {
     find(client).map(|subscriber| subscriber.counts())
 }
 
+pub fn shadow_bytes(client: u64) -> Option<u64> {
+    const PER_NAME: usize = 256;
+    let subscriber = find(client).filter(|subscriber| subscriber.space.shadow)?;
+    Some((subscriber.bytes.get() + PER_NAME * subscriber.counts().iter().sum::<usize>()) as u64)
+}
+
 /// How many connections subscribe in one namespace, or in any.
 pub fn count(space: Option<&Space>) -> u64 {
     let by_client = SUBSCRIBERS.get().by_client.borrow();

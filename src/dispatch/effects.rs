@@ -72,7 +72,7 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
             session.doubt_database();
             session.has_run.set(false);
         }
-        (Some(Effect::Multi), Some(session)) => transaction::begin(session),
+        (Some(Effect::Multi), Some(session)) => transaction::begin(command, spec, session),
         (Some(Effect::Discard), Some(session)) => {
             session.awaited.clear();
             transaction::discard(session)

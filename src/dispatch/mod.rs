@@ -41,12 +41,13 @@ pub use counters::counters;
 use crate::error::{Error, Result};
 use crate::host::{Ctx, Event};
 use crate::namespace::Role;
-use crate::{settings, tenants};
+use crate::{settings, spaces, tenants};
 
 pub fn load(ctx: Ctx) -> Result<()> {
     let commands = catalogue::load()?;
     register::all(ctx, &commands.catalogue)?;
     label::read_setting();
+    spaces::learn_holdings(session::shadow_holdings);
     script::deadline::load();
     ctx.install_filter::<filter::CommandFilter>();
     Ok(())

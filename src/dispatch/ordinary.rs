@@ -5,9 +5,9 @@ use super::room::look;
 use super::session::Session;
 use crate::error::{Result, error, quoted};
 use crate::host::{self, Ctx, Intercepted, State};
-use crate::rewrite::{Args, Expiry, Flags, Growth, KeyUse, Kind, Spec, demand, find_keys};
-use crate::settings;
+use crate::rewrite::{Args, Flags, Growth, KeyUse, Kind, Spec, demand, find_keys};
 use crate::spaces::{self, flush, foreign};
+use crate::{keyspace, settings};
 
 /// `session` is `None` where the caller is unknown.
 #[inline(always)]
@@ -70,11 +70,12 @@ fn note_foreign(
     session: Option<&Session>,
 ) {
     let (key, db) = (command.arg(index), session.map(Session::database));
-    // A TTL on a key that has none would make it look like test data.
-    let gets_first_ttl = || {
-        matches!(spec.rule.expiry, Expiry::Expire { .. })
-            && db.and_then(|db| look(db, key)).is_some_and(|state| state.deadline.is_none())
+    // Test data always has a TTL, so one without is foreign, and must stay so if this gives it one.
+    let is_lasting = || {
+        let lasts_in = |db| look(db, key).is_some_and(|state| state.deadline.is_none());
+        db.map_or_else(|| keyspace::databases().into_iter().any(|(db, _)| lasts_in(db)), lasts_in)
     };
+    let brings_data = spec.stores(usage) || matches!(spec.name.as_str(), "restore" | "move");
     let is_allowed = || {
         let check = |(session, db): (&Session, i32)| {
             !host::must_log_in(session.id)
@@ -82,12 +83,17 @@ fn note_foreign(
         };
         session.zip(db).is_none_or(check)
     };
-    if (spec.stores(usage) || spec.name == "restore" || gets_first_ttl())
-        && foreign::is_unnoted(key.bytes())
+    let queued_in = session.filter(|session| session.in_transaction());
+    if (brings_data || (!spec.rule.removes && is_lasting()))
+        && (queued_in.is_some() || foreign::is_unnoted(key.bytes()))
         && is_a_client_s_data(command, spec, session)
         && is_allowed()
     {
         foreign::note_write(key.bytes());
+        // The shadow may make that key before `EXEC`.
+        if let Some(session) = queued_in {
+            session.transaction.borrow_mut().iter_mut().for_each(|open| open.foreign.push(key.hold()));
+        }
     }
 }
 

@@ -100,6 +100,9 @@ pub fn serve(command: &mut Intercepted, mut call: Call, sender: &Sender) -> Resu
         session.await_keys(command, call.spec, &keys, moment == Moment::Queued);
         if call.space.shadow {
             spaces::note_shadow_client(session.id);
+            if moment == Moment::Queued || call.spec.rule.binds_connection {
+                session.note_held(command);
+            }
         }
     }
 

@@ -51,6 +51,8 @@ pub struct Transaction {
     pub claims: Claims,
     /// Of the last command queued in a namespace. It pays for the `EXEC`.
     pub payer: Option<Rc<Space>>,
+    /// The keys under the shadow prefix that an ordinary user has queued writes to.
+    pub foreign: Vec<Str>,
 }
 
 /// Where its last proven command went, which is mostly where the next one goes.
@@ -152,7 +154,7 @@ impl Session {
             database: Cell::new(info.as_ref().map(|info| info.database)),
             last: RefCell::default(),
             has_run: Cell::new(false),
-            has_subscribed: Cell::new(false),
+            has_subscribed: Cell::new(info.as_ref().is_some_and(|info| info.subscribed)),
             transaction: RefCell::new(
                 info.filter(|info| info.in_transaction).map(|_| Transaction::default()),
             ),
@@ -202,6 +204,10 @@ impl Session {
         .then(|| last.space.clone())
     }
 
+    pub fn uses_namespaces(&self) -> bool {
+        self.last.borrow().is_some()
+    }
+
     /// It has no transaction open, and neither subscribes nor tracks.
     #[inline(always)]
     pub fn is_quiet(&self) -> bool {
@@ -235,6 +241,13 @@ impl Session {
         } else if spec.rule.binds_connection {
             keys.keys().for_each(|(index, _)| self.awaited.watch(command.arg(index)));
         }
+    }
+
+    /// The server and the module keep the arguments of this command of the shadow.
+    pub fn note_held(&self, command: &Intercepted) {
+        const PER_ARGUMENT: usize = 128;
+        let bytes: usize = (0..command.count()).map(|index| PER_ARGUMENT + 2 * command.at(index).len()).sum();
+        self.awaited.add_shadow_bytes(bytes as u64);
     }
 
     pub fn doubt_login(&self) {
@@ -287,6 +300,13 @@ impl Session {
     }
 }
 
+/// The memory that a connection holds in the shadow, if any.
+pub fn shadow_holdings(client: u64) -> Option<u64> {
+    let session = find(client)?;
+    let own = Some(session.awaited.shadow_bytes()).filter(|&bytes| bytes > 0);
+    own.into_iter().chain(crate::channels::shadow_holdings(client)).reduce(|one, other| one + other)
+}
+
 /// Closes connections that `ns.tenant-users` has just confined, if they hold something from before:
 /// a subscription, a monitor, tracking or a wait for keys.
 pub fn close_newly_confined() {
@@ -298,7 +318,7 @@ pub fn close_newly_confined() {
         let holds_something = field("flags").iter().any(|flag| b"POtb".contains(flag))
             || crate::channels::subscribed_in(id).is_some();
         if holds_something && !was_confined && Credential::new(Str::new(field("user"))).confined {
-            Ctx::background().close_client(id);
+            Ctx::background().kill_client(id);
         }
     }
 }

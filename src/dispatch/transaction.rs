@@ -10,14 +10,19 @@ use crate::error::{Error, Result};
 use crate::host::{self, Intercepted, Str};
 use crate::policy::Moment;
 use crate::rewrite::{Effect, Spec};
-use crate::spaces::Space;
+use crate::spaces::{Space, foreign};
 
-pub fn begin(session: &Session) {
+pub fn begin(command: &Intercepted, spec: &Spec, session: &Session) {
     // An earlier `MULTI` may have been rejected.
     if !session.in_transaction() {
         let credential = session.credential();
-        // The registry's ACL allows it, so only a subscription could stand in its way.
-        let confirmed = credential.has_registry_acl() && !session.has_subscribed.get();
+        // Only the ACL and a subscription could stand in its way. To ask the server later takes a system call.
+        let is_allowed = || {
+            session.uses_namespaces()
+                && !host::must_log_in(session.id)
+                && credential.check_command(session.database(), spec, command.name(), command).is_ok()
+        };
+        let confirmed = !session.has_subscribed.get() && (credential.has_registry_acl() || is_allowed());
         discard(session);
         session.transaction.replace(Some(Transaction {
             confirmed,
@@ -80,6 +85,7 @@ pub fn exec(command: &mut Intercepted, session: &Session) {
     if let Some(payer) = &open.payer {
         crate::usage::cpu::charge(session.id, Some(&payer.cpu));
     }
+    open.foreign.iter().for_each(|key| foreign::note_write(key.bytes()));
     if open.login_queued {
         session.doubt_login();
     }

@@ -13,6 +13,8 @@ struct Keys {
     watched: Names,
     /// Of the last command that may have blocked.
     blocked: Vec<Str>,
+    /// The memory of the watches and the queued commands in the shadow.
+    shadow_bytes: u64,
 }
 
 static ALL: Global<RefCell<Vec<Weak<RefCell<Keys>>>>> = Global::new();
@@ -48,10 +50,19 @@ impl Awaited {
         self.keys().borrow_mut().watched.insert(key.bytes());
     }
 
+    pub fn add_shadow_bytes(&self, bytes: u64) {
+        self.keys().borrow_mut().shadow_bytes += bytes;
+    }
+
+    pub fn shadow_bytes(&self) -> u64 {
+        self.0.get().map_or(0, |keys| keys.borrow().shadow_bytes)
+    }
+
     #[inline]
     pub fn clear(&self) {
         if let Some(keys) = self.0.get() {
-            let Keys { queued, watched, .. } = &mut *keys.borrow_mut();
+            let Keys { queued, watched, shadow_bytes, .. } = &mut *keys.borrow_mut();
+            *shadow_bytes = 0;
             queued.clear();
             queued.shrink_to(64);
             *watched = Names::default();

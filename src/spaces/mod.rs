@@ -32,7 +32,7 @@ pub use initials::may_be_claimed;
 pub use ledger::{listen, remove_key};
 pub use life::{Standing, enrol, get, retire};
 pub use listing::holds_keys;
-pub use pressure::close_hoarders;
+pub use pressure::{close_hoarders, learn_holdings};
 pub use run::{RunTerms, ShadowCounters};
 pub use runs::{all_of_run, any_aside, book_aside, enrol_run, in_run, retire_run, runs};
 pub use scan_page::scan_page;

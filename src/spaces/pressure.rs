@@ -1,6 +1,6 @@
 //! Frees memory before the server must, so that its eviction and its `OOM` reach nobody else.
 //!
-//! In this order: replies that a load test does not read, test data, the indexes, and keys of the
+//! In this order: what the connections of a load test hold, test data, the indexes, and keys of the
 //! largest tenant whose policy allows it.
 
 use std::cell::{Cell, RefCell};
@@ -40,12 +40,27 @@ struct Pressure {
     server_evictions: Cell<u64>,
     shadow_clients: RefCell<HashSet<u64>>,
     last_shadow_client: Cell<u64>,
+    holdings: Cell<Option<Holdings>>,
     /// The tenants that give up keys, and how many more each does before the choice is made again.
     largest: RefCell<Vec<(Rc<Space>, u64)>>,
     restoring: Chore,
 }
 
 static PRESSURE: Global<Pressure> = Global::new();
+
+/// The memory that a connection holds in the shadow beside its replies: by queued commands, watched and tracked
+/// keys, and subscriptions. `None` if it has none of those.
+type Holdings = fn(u64) -> Option<u64>;
+
+pub fn learn_holdings(holdings: Holdings) {
+    PRESSURE.get().holdings.set(Some(holdings));
+}
+
+/// All that closing a connection would free. `None` if it has gone, or is idle and holds nothing.
+fn hoard(client: u64) -> Option<u64> {
+    let (unread, held) = (memory::unread_replies(client)?, PRESSURE.get().holdings.get()?(client));
+    (unread > 0 || held.is_some()).then(|| unread + held.unwrap_or(0))
+}
 
 #[inline]
 pub(super) fn is_watching() -> bool {
@@ -134,23 +149,20 @@ fn is_short(started: Instant) -> bool {
     is_full() || (memory::counted() >= line() && !memory::is_being_freed() && started.elapsed() < SLICE)
 }
 
-/// Closes the shadow's connections whose unread replies matter beside `limit`. True if `current` is one, whose
+/// Closes the shadow's connections whose memory matters beside `limit`. True if `current` is one, whose
 /// memory cannot be freed before its command has been turned away.
 pub fn close_hoarders(limit: u64, current: Option<u64>) -> bool {
-    let (pressure, mut sizes) = (PRESSURE.get(), Vec::new());
-    pressure
-        .shadow_clients
-        .borrow_mut()
-        .retain(|&id| memory::unread_replies(id).map(|bytes| sizes.push((bytes, id))).is_some());
+    let clients = PRESSURE.get().shadow_clients.borrow().clone();
+    let mut sizes: Vec<_> = clients.into_iter().filter_map(|id| Some((hoard(id)?, id))).collect();
     sizes.sort_unstable();
-    let mut unread: u64 = sizes.iter().map(|&(bytes, _)| bytes).sum();
+    let mut held: u64 = sizes.iter().map(|&(bytes, _)| bytes).sum();
     let mut is_current_closed = false;
-    while unread > (limit / 64).max(256 << 10)
+    while held > (limit / 64).max(256 << 10)
         && let Some((bytes, id)) = sizes.pop()
     {
-        unread -= bytes;
+        held -= bytes;
         host::log_warning(&format!(
-            "closing shadow connection {id}: {bytes} bytes of its replies are unread, and memory is short"
+            "closing shadow connection {id}: it holds {bytes} bytes, and memory is short"
         ));
         is_current_closed |= Some(id) == current;
         if Some(id) == current
@@ -283,7 +295,7 @@ pub(super) fn on_server_event(event: &Event) {
             }
             pressure.largest.take();
             // A connection that only now and then uses `NS.SHADOW` is production's in between.
-            pressure.shadow_clients.borrow_mut().retain(|&id| memory::unread_replies(id) > Some(0));
+            pressure.shadow_clients.borrow_mut().retain(|&id| hoard(id).is_some());
             pressure.last_shadow_client.set(0);
             pressure.restoring.run(restore_indexes);
         }

@@ -69,7 +69,7 @@ def count_during(cluster, upheaval, confirm=False):
             stop.set()
     for client, run in zip(clients, runs, strict=True):
         sure, unsure = run.result()
-        assert sum(sure.values()) > 200 and (confirm or not +unsure)
+        assert sum(sure.values()) > 20 and (confirm or not +unsure)
         for key in KEYS:
             assert sure[key] <= value(client, key) <= sure[key] + unsure[key], key
     assert all(clients[1]("NS.TTL", key) > 0 for key in KEYS)

@@ -94,3 +94,28 @@ def test_a_new_run_never_inherits_one(root):
     root("SET", root.map("NS.LOADTEST START r")["prefix"] + "k", "x", "EX", 500)
     assert root.map("NS.LOADTEST STOP r")["deleted"] == 0
     assert "choose another name" in root.error("NS.LOADTEST START r")
+
+
+@pytest.mark.parametrize(
+    "command", ["GETEX shadow:k EX 500", ["EVAL", "return redis.call('EXPIRE', 'shadow:k', 500)", 0]]
+)
+def test_an_old_one_stays_foreign_however_it_gets_its_first_ttl(start, command):
+    server = start(module=False)
+    server.root.pipeline(["SET shadow:k real", "SAVE"])
+    server.configure()
+    server.restart()
+    server.root.pipeline([command])
+    assert server.root.map("NS.LOADTEST PURGE") == {"deleted": 0, "skipped": 1}
+
+
+@pytest.mark.needs("callers")
+def test_it_is_foreign_from_when_its_transaction_runs(server, root):
+    s = shadow_login(server)
+    root.pipeline(["MULTI", FOREIGN]), s("SET device:1 test"), root("EXEC")
+    assert root.map("NS.LOADTEST PURGE") == {"deleted": 0, "skipped": 1}
+
+
+def test_it_stays_foreign_in_another_database(server, root):
+    root(FOREIGN), shadow_login(server).pipeline(["SELECT 1", "SET device:1 test", "DEL device:1"])
+    root("MOVE shadow:device:1 1")
+    assert root.map("NS.LOADTEST PURGE") == {"deleted": 0, "skipped": 1}

@@ -1,6 +1,7 @@
 """Near `maxmemory`, test data goes first and then the largest cache, and nobody else is touched."""
 
 import json
+import time
 
 import pytest
 
@@ -63,7 +64,7 @@ def test_a_cache_without_a_quota_evicts_its_own_keys_and_not_its_neighbour_s_job
 
 
 def test_what_goes_between_two_commands_goes_on_the_replica_too(start):
-    server, replica = start("maxmemory 12mb"), start()
+    server, replica = start("maxmemory 12mb", "repl-backlog-size 1mb"), start()
     cache = tenant(server, "cache", "POLICY", "allkeys-lru")
     limited = tenant(server, "limited", "MAXKEYS", 200)
     replica.follow(server)
@@ -102,3 +103,34 @@ def test_a_small_tenant_of_a_cache_that_runs_full_has_its_index(start):
         return len(a("KEYS *")) == len(root("KEYS a:*")) and "cmdstat_scan" not in root.info("commandstats")
 
     wait_until(lists_without_a_scan)
+
+
+NAMES = [f"{n}{'k' * 200}" for n in range(80_000)]
+HOARDS = {
+    "watches": [f"WATCH {name}" for name in NAMES],
+    "subscriptions": [f"SUBSCRIBE {name}" for name in NAMES],
+    "tracked keys": ["HELLO 3", "CLIENT TRACKING ON", *(f"GET {name}" for name in NAMES)],
+    "queued reads": ["MULTI", *(f"GET {name}" for name in NAMES)],
+}
+
+
+@pytest.mark.needs("callers")
+@pytest.mark.parametrize("hoard", HOARDS)
+def test_a_shadow_connection_that_holds_memory_in_other_ways_is_closed(start, hoard):
+    server = start("maxmemory 24mb", "maxmemory-policy allkeys-lru")
+    fill(server.root, "real:", 7000)
+    s = shadow_login(server)
+    with pytest.raises(OSError):
+        for at in range(0, len(NAMES), 500):
+            s.pipeline(HOARDS[hoard][at : at + 500])
+    assert evicted(server) == 0 and "closing shadow connection" in server.log
+
+
+@pytest.mark.needs("callers")
+def test_a_shadow_subscriber_that_has_long_been_silent_is_closed_too(start):
+    server = start("maxmemory 24mb", "maxmemory-policy allkeys-lru")
+    fill(server.root, "real:", 7000)
+    shadow_login(server)("SUBSCRIBE news"), time.sleep(0.3)
+    for _ in range(100):
+        server.root.pipeline([f"NS.SHADOW PUBLISH news {VALUE * 5}"] * 25)
+    assert evicted(server) == 0 and "closing shadow connection" in server.log

@@ -20,4 +20,4 @@ pub use changes::{
 };
 pub use commands::{begin_command, broadcasts_to, caching_reply, configure, describe, native_words};
 pub use tracker::Step;
-pub use trackers::{close_all, figures, forget, is_in_use, tracks_in};
+pub use trackers::{close_all, figures, forget, is_in_use, shadow_bytes, tracks_in};

@@ -36,6 +36,10 @@ impl Keys {
         self.readers.len()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn is_over(&self, most_keys: usize) -> bool {
         self.bytes > MOST_BYTES || self.count() > most_keys
     }

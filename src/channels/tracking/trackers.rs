@@ -115,6 +115,18 @@ pub fn forget(client: u64) {
     }
 }
 
+/// Its share of the shadow's tables, if it tracks there.
+pub fn shadow_bytes(client: u64) -> Option<u64> {
+    let tables_of = TRACKERS.get().tables_of.borrow();
+    let share = |table: &Rc<Table>| (table.keys.borrow().bytes() / table.clients.borrow().len()) as u64;
+    tables_of
+        .get(&client)?
+        .iter()
+        .filter(|table| table.space.shadow)
+        .map(share)
+        .reduce(|one, other| one + other)
+}
+
 /// A client empties its cache when it loses its connection.
 pub fn close(client: u64) {
     forget(client);
