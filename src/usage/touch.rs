@@ -77,6 +77,13 @@ impl Touch {
         self.base(name_len) + self.added(false)
     }
 
+    /// What the server's memory may grow by without a second look. Else each new key would get one.
+    #[inline]
+    pub fn expected(self, name_len: impl FnOnce() -> u64) -> u64 {
+        let may_be_small_key = self.payload > 0 && self.footprint.base < 1024;
+        if may_be_small_key { self.at_most(name_len()) } else { self.added(false) }
+    }
+
     #[inline]
     pub(super) fn builds_on_key(self) -> bool {
         matches!(self.change, Change::Alters | Change::Several)
