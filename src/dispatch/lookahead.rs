@@ -45,7 +45,11 @@ fn choose(
 #[inline(always)]
 fn add_keys(keys: &mut Prefetch, args: &(impl Args + ?Sized), spec: &Spec, space: &Space, by_slot: bool) {
     // A stored key has the slot of its logical name.
-    let mut add = |name: &[u8]| keys.add(space.prefix.bytes(), name, if by_slot { slot_of(name) } else { 0 });
+    let mut add = |name: &[u8]| {
+        let slot = if by_slot { slot_of(name) } else { 0 };
+        keys.add(space.prefix.bytes(), name, slot)
+            && (!space.reads_through() || keys.add(space.production.bytes(), name, slot))
+    };
     if !matches!(spec.rule.kind, Kind::Data | Kind::Script) || !spec.accepts(args.count()) {
         return;
     }

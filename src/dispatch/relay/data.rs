@@ -48,7 +48,12 @@ pub fn authorize<'k>(
     keys: &Keys,
     production: impl IntoIterator<Item = Arg<'k>>,
 ) -> Result<()> {
-    call.check_acl(db, args)?;
+    // The registry's ACL allows every such read, and the server has checked the keys of its twin.
+    let is_plain_read =
+        call.spec.is_routine && call.spec.flags.contains(Flags::READONLY) && !call.in_script();
+    if !(is_plain_read && call.spec.only_key(args.len()).is_some() && call.credential.has_registry_acl()) {
+        call.check_acl(db, args)?;
+    }
     let patterns = keys.all().filter(|(_, usage)| usage.contains(KeyUse::PATTERN)).map(|(index, _)| {
         let pattern = args[index].bytes();
         let star = memchr::memchr(b'*', pattern).unwrap_or(pattern.len());
