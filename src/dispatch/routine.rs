@@ -49,14 +49,14 @@ pub fn from_connection(
     let setting = || Setting::new(Moment::Next, Some(session.database()));
     let sender =
         || Sender { setting: setting(), session: Some(session), watch: &session.watch, unchecked: false };
+    argv::prefix_one(command, 1, &call.space.prefix);
     if let Err(error) = call.space.spend_command().and_then(|()| serve(command, &call, usage, sender)) {
         handoff::refuse(command, Some(session), &error);
     }
     true
 }
 
-/// The same for a plain call of a script that the server checks against the ACL. `script` is the
-/// script's own call.
+/// The same for a script's call without wrappers. `script` is the script's own call.
 #[inline(always)]
 pub fn from_script<'a>(
     command: &mut Intercepted,
@@ -66,14 +66,14 @@ pub fn from_script<'a>(
     sender: impl Fn() -> Sender<'a>,
 ) -> Option<Result<()>> {
     let usage = key_of(command, &request).filter(|_| !tracking::is_in_use())?;
-    Some(serve(
-        command,
-        &Call { spec: request.spec, route: request.route, commands, ..script.clone() },
-        usage,
-        sender,
-    ))
+    let call = Call { spec: request.spec, route: request.route, commands, ..script.clone() };
+    argv::prefix_one(command, 1, &call.space.prefix);
+    let Sender { setting, unchecked, .. } = sender();
+    let allowed = if unchecked { call.check_acl(setting.db.unwrap_or(0), command) } else { Ok(()) };
+    Some(allowed.and_then(|()| serve(command, &call, usage, sender)))
 }
 
+/// Takes the command with its stored key.
 #[inline(always)]
 fn serve<'a>(
     command: &mut Intercepted,
@@ -81,7 +81,6 @@ fn serve<'a>(
     usage: KeyUse,
     sender: impl Fn() -> Sender<'a>,
 ) -> Result<()> {
-    argv::prefix_one(command, 1, &call.space.prefix);
     if has_rules(&call.space, call) {
         return judge(command, call, usage, &sender());
     }

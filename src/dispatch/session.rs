@@ -89,7 +89,9 @@ static SESSIONS: Global<Sessions> = Global::new();
 
 #[inline]
 pub fn find(client: u64) -> Option<Rc<Session>> {
-    SESSIONS.get().all.borrow().get(&client).cloned()
+    let sessions = SESSIONS.get();
+    let recent = sessions.recent[client as usize % SLOTS].borrow().1.clone();
+    recent.filter(|session| session.id == client).or_else(|| sessions.all.borrow().get(&client).cloned())
 }
 
 pub fn all() -> Vec<Rc<Session>> {

@@ -18,7 +18,7 @@ pub fn intercept(command: &mut Intercepted, scope: &Scope) {
     expiry::catch_up();
     let commands = catalogue::current();
     let entry = commands.catalogue.find(command.name().bytes());
-    if let Some(Entry { spec, explicit, .. }) = entry.filter(|_| scope.in_place.is_some()) {
+    if let Some(Entry { spec, explicit, .. }) = entry {
         let request = Request { spec, start: 0, route: Route { explicit, ..Route::default() } };
         let outcome = super::deadline::check(scope).map_or_else(
             |overdue| Some(Err(overdue)),
