@@ -3,6 +3,7 @@
 //! Like the server, it looks at a few keys for each that it evicts, and keeps the best in a pool. It
 //! takes them in turn and not at random, so none escapes its look for long.
 
+use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
 use super::foreign::is_foreign;
@@ -81,11 +82,7 @@ impl Search {
         let at = self.pool.partition_point(|other| other.score <= candidate.score);
         if self.pool.len() < POOL {
             // A search may come round to the same key.
-            if self
-                .pool
-                .iter()
-                .any(|other| other.db == candidate.db && other.key.bytes() == candidate.key.bytes())
-            {
+            if self.pool.iter().any(|other| other.hash == candidate.hash) {
                 return;
             }
             self.pool.insert(at, candidate);
@@ -109,7 +106,10 @@ impl Search {
             let Some((db, page, count)) = self.next_page(space) else { break };
             for key in page {
                 match score(space, db, key.arg(), cause) {
-                    Some(Some(score)) => self.offer(Candidate { score, db, key }),
+                    Some(Some(score)) => {
+                        let hash = self.hasher.hash_one((db, key.bytes()));
+                        self.offer(Candidate { score, db, key, hash })
+                    }
                     None if may_expire => walk::bury(db, key.arg()),
                     _ => {}
                 }
@@ -134,7 +134,7 @@ impl Search {
     fn evict_one(&mut self, space: &Space, cause: Cause) -> bool {
         let keys = space.account.keys();
         while self.fill(space, cause, 1, true)
-            && let Some(Candidate { score: then, db, key }) = self.pool.pop()
+            && let Some(Candidate { score: then, db, key, .. }) = self.pool.pop()
         {
             // It may have been used, or have lost its TTL, since it came into the pool. The clock
             // of idle times jitters by a second.

@@ -120,7 +120,7 @@ fn shrink(space: Rc<Space>) {
     if eviction::is_allowed() {
         cpu::on_behalf(&space.cpu, || {
             while has_more && started.elapsed() < slice() {
-                has_more = evict_excess(&space);
+                has_more = (0..8).all(|_| evict_excess(&space));
             }
         });
     }

@@ -62,6 +62,7 @@ pub(super) struct Search {
     pub cursors: SmallVec<[(i32, u64); 1]>,
     /// The best keys to evict that it has met, the very best last.
     pub pool: Vec<Candidate>,
+    pub hasher: foldhash::fast::RandomState,
     /// Keys that it has looked at beyond what its evictions called for.
     pub credit: u64,
     /// After a search in vain, when the next may start; and the number of writes then, if a
@@ -75,4 +76,6 @@ pub(super) struct Candidate {
     pub score: i64,
     pub db: i32,
     pub key: Str,
+    /// Of the database and the name.
+    pub hash: u64,
 }
