@@ -7,14 +7,14 @@ use crate::error::Error;
 use crate::host::{self, Ctx, Event, Global, Reply, State, quirks};
 use crate::rewrite::{Args, Effect, Spec, other_database};
 
-/// Valkey 9.1: the AOF's commands pass no filter, so nothing could keep its client in its database.
+/// Valkey 9: the AOF's commands pass no filter, so nothing could keep its client in its database.
 pub fn load(ctx: Ctx) {
     if quirks().events_move_clients && ctx.state().contains(State::AOF) {
         host::hold_listeners_back();
     }
 }
 
-/// Valkey 9.1 runs a keyspace listener on the client whose command caused the event, selects the
+/// Valkey 9 runs a keyspace listener on the client whose command caused the event, selects the
 /// event's database for it, and leaves it there. So a `MOVE` or `COPY … DB` would move its client, and
 /// has to be relayed, for everyone, and run by [`keeping_database`].
 #[inline]

@@ -121,7 +121,7 @@ impl Ctx<'_> {
     }
 
     /// Has the server expire a key if its time is up, and if it may. By a command, which has a client of
-    /// its own: Valkey 9.1 would leave ours in the database of the event.
+    /// its own: Valkey 9 would leave ours in the database of the event.
     pub fn expire_if_due(self, key: Arg) {
         // Unlike other reads, this one raises no `keymiss` event.
         self.call_with(c"OBJECT", CallFlags::empty(), &[Str::new(b"REFCOUNT").arg(), key]);

@@ -36,7 +36,7 @@ impl Default for Quirks {
         let (valkey, release) = (is_valkey(), release());
         let scripts_are_a_module = valkey && release >= [9, 1, 0];
         Self {
-            events_move_clients: valkey && release >= [9, 1, 0],
+            events_move_clients: valkey && release >= [9, 0, 0],
             stalls_pipelines: valkey && release >= [9, 0, 0],
             pools_script_clients: scripts_are_a_module,
             script_arguments_cannot_grow: scripts_are_a_module,

@@ -143,7 +143,7 @@ def test_io_threads_have_no_cause_to_ask_the_module_for_keys(start):
 
 @pytest.mark.parametrize("wrappers", ["", "NS.AS a", "NS.SHADOW"])
 def test_writing_to_another_database_leaves_every_client_in_its_own(start, wrappers):
-    """Valkey 9.1.0 moves a client to the database of each keyspace event that a module listens to."""
+    """Valkey 9 moves a client to the database of each keyspace event that a module listens to."""
     server, replica = start("appendonly yes"), start()
     server.create_tenant("a")
     replica.follow(server)

@@ -72,7 +72,7 @@ def test_a_move_needs_no_further_permission_where_the_server_has_no_fault(server
     server.create_tenant("a")
     mover = server.user("mover", "+move +set ~*")
     mover("SET k v")
-    if root.info("server").get("valkey_version", "").startswith("9.1."):
+    if root.info("server").get("valkey_version", "").startswith("9."):
         root("ACL SETUSER mover +ns.relay|cross")
     assert mover("MOVE k 1") == 1
 
