@@ -158,16 +158,7 @@ pub fn note(command: &mut Intercepted, spec: &'static Spec, session: Option<&Ses
         && spec.accepts(command.count())
         && channels::concerns_a_namespace(command.at(1))
     {
-        let name = Str::new(OUTSIDE_CARRIERS[usize::from(spec.name == "spublish")].as_bytes());
-        command.replace(0, name.arg().hold());
-        // It needs no ticket, but one keeps the module from being unloaded while it is queued.
-        if let Some(session) = session.filter(|session| session.in_transaction()) {
-            session.tickets.borrow_mut().push_back(Ticket {
-                name,
-                errand: Errand::Refuse(Error::SYNTAX),
-                args: None,
-            });
-        }
+        command.replace(0, Str::new(OUTSIDE_CARRIERS[usize::from(spec.name == "spublish")].as_bytes()));
     }
 }
 

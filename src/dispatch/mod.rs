@@ -39,8 +39,9 @@ mod world;
 pub use counters::counters;
 
 use crate::error::{Error, Result};
-use crate::host::{Ctx, Event};
+use crate::host::{self, Ctx, Event};
 use crate::namespace::Role;
+use crate::rewrite::parse_integer;
 use crate::{settings, spaces, tenants};
 
 pub fn load(ctx: Ctx) -> Result<()> {
@@ -62,8 +63,15 @@ pub fn check_unload() -> Result<()> {
             "ERR users are confined; delete the tenants and shadow logins, and clear ns.tenant-users",
         ));
     }
-    if session::all().iter().any(|session| session.has_queued_relays()) {
-        return Err(Error::fixed("ERR a transaction holds commands of the module; try again"));
+    // The server would call into unloaded code for a command that is queued, or that a pause has put off.
+    let may_hold_command = |line: &[u8]| {
+        let field = |name| host::client_field(line, name).unwrap_or_default();
+        parse_integer(field("multi")) > Some(0)
+            || (field("cmd").starts_with(b"ns.") && field("flags").iter().any(|flag| b"bu".contains(flag)))
+    };
+    let clients = Ctx::background().call(c"CLIENT", &[b"LIST"])?;
+    if clients.get().bytes().split(|&byte| byte == b'\n').any(may_hold_command) {
+        return Err(Error::fixed("ERR a transaction or a pause may hold commands of the module; try again"));
     }
     Ok(())
 }

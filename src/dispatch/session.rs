@@ -296,10 +296,6 @@ impl Session {
     pub fn awaits_login(&self) -> bool {
         self.transaction.borrow().as_ref().is_some_and(|open| open.login_queued)
     }
-
-    pub fn has_queued_relays(&self) -> bool {
-        !self.tickets.borrow().is_empty() && self.in_transaction()
-    }
 }
 
 /// The memory that a connection holds in the shadow, if any.

@@ -145,3 +145,20 @@ def test_a_cluster_client_can_ask_where_a_twin_has_its_keys(start):
     root = start("cluster-enabled yes", f"cluster-port {free_port()}").root
     assert root("COMMAND GETKEYS NS.ZUNION 2 {t}a {t}b WITHSCORES") == ["{t}a", "{t}b"]
     assert "movablekeys" in root("COMMAND INFO ns.zunion")[0][2]
+
+
+@pytest.mark.parametrize(
+    "before, held",
+    [([], "NS.BLPOP l 0"), (["MULTI", "NS.BLPOP l 0"], "EXEC"), (["MULTI", "NS.HELP", "SET k v"], "EXEC")],
+)
+def test_the_module_stays_while_a_pause_holds_one_of_its_commands(server, root, before, held):
+    client = server.connect()
+    client.pipeline(["NS.RPUSH l x", *before]), root("CLIENT PAUSE 60000 WRITE"), client.send(held)
+    wait_until(lambda: root.info("clients")["blocked_clients"] == "1")
+    refused, _, _ = root.pipeline(["MODULE UNLOAD ns", "CLIENT UNPAUSE", "MODULE UNLOAD ns"])
+    assert "Error unloading" in str(refused) and isinstance(client.read(), list)
+
+
+def test_a_transaction_cannot_unload_the_module_under_its_later_commands(root):
+    refused, popped = root.pipeline(["NS.RPUSH l x", "MULTI", "MODULE UNLOAD ns", "NS.BLPOP l 0", "EXEC"])[-1]
+    assert "Error unloading" in str(refused) and popped == ["l", "x"]
