@@ -132,7 +132,9 @@ pub fn rule_for(spec: &Spec) -> Rule {
         }
         "command|getkeys" | "command|getkeysandflags" => noticed(Effect::GetKeys),
         "function|load" | "function|restore" => Rule { effect: Some(Effect::LoadFunctions), ..usual },
-        "save" | "bgsave" | "bgrewriteaof" | "shutdown" => Rule { effect: Some(Effect::Snapshot), ..usual },
+        "save" | "bgsave" | "bgrewriteaof" | "shutdown" | "failover" | "replicaof" | "slaveof" => {
+            Rule { effect: Some(Effect::Snapshot), ..usual }
+        }
         "acl|setuser" => Rule { effect: Some(Effect::SetUser), ..usual },
         "config|set" => Rule { effect: Some(Effect::ConfigSet), ..answer(Answer::ConfigSet) },
         "ping" | "quit" | "time" | "role" | "unwatch" | "wait" | "waitaof" | "readonly" | "readwrite"

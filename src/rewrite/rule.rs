@@ -209,7 +209,7 @@ pub enum Effect {
     LoadFunctions,
     Echo,
     ScriptLoad,
-    /// It saves the data, or ends the server.
+    /// It saves the data, ends the server, or hands the data to another.
     Snapshot,
     GetKeys,
     /// `MOVE` and `COPY`, which may write to another database than the client's.

@@ -21,6 +21,7 @@ use crate::tasks::{self, Job};
 use crate::usage::{self, cpu};
 
 const CUT_SHORT: Error = Error::fixed("ERR the namespace was deleted during the flush");
+const RELOADED: Error = Error::fixed("ERR the data was loaded anew during the flush; flush again");
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Removed {
@@ -187,7 +188,7 @@ pub fn before_command(name: &[u8]) {
 }
 
 fn may_remove() -> bool {
-    !host::is_paused() && !Ctx::background().state().contains(State::READ_ONLY)
+    !host::is_paused() && !Ctx::background().state().contains(State::REPLICA)
 }
 
 /// `SORT` is about to read keys that no argument names, so the namespace's flush has to end first.
@@ -271,8 +272,9 @@ pub fn start(space: &Rc<Space>, scope: Databases, kind: &'static str) -> Result<
     changes::note_flush(space);
     FLUSHES.get().listener.get().inspect(|listener| listener(space));
     awaited::for_each(|key| awaiting(key.bytes()).iter().for_each(|flush| flush.remove(key)));
-    // The writes that a pause has held back behind this one will not pass the filter again.
-    if FLUSHES.get().was_paused.get() {
+    // The writes that a pause has held back behind this one will not pass the filter again. And on a
+    // replica no job goes on.
+    if FLUSHES.get().was_paused.get() || Ctx::background().state().contains(State::REPLICA) {
         flushing.0.iter().for_each(Flush::finish);
     }
     Ok(flushing)
@@ -315,6 +317,8 @@ pub(super) fn on_server_event(event: &Event) {
         for flush in pending {
             match new_number(flush.db.get()) {
                 Some(db) => flush.db.set(db),
+                // No flush of the server runs in a pause, so this is a reload, which brings the keys back.
+                None if host::is_paused() => flush.end(Err(RELOADED)),
                 None => flush.end(Ok(())),
             }
         }

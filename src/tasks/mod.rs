@@ -163,7 +163,9 @@ pub async fn pace(rest: Option<Duration>) {
 pub async fn until_writable() -> Result<()> {
     // A pause that starts within a transaction lets the transaction finish.
     until(10 * SLICE, || in_one_piece() || !host::is_paused()).await;
-    if Ctx::background().state().contains(State::READ_ONLY) { Err(Error::READ_ONLY) } else { Ok(()) }
+    // On a replica that takes writes, a job in slices may be one from its time as the primary.
+    let barring = if in_one_piece() { State::READ_ONLY } else { State::REPLICA };
+    if Ctx::background().state().intersects(barring) { Err(Error::READ_ONLY) } else { Ok(()) }
 }
 
 /// Lets one task at a time through.

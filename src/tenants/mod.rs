@@ -101,7 +101,7 @@ pub fn on_server_event(event: &Event) {
     }
 }
 
-/// The filter has a command that saves the data, and no tick will come first.
+/// The filter has a command that saves the data or hands it over, and no tick will come first.
 pub fn before_snapshot(ends_server: bool) {
     if host::is_yielding() || host::script_is_running() {
         return;

@@ -180,3 +180,18 @@ def test_a_subscriber_may_queue_a_command_on_a_flushed_key_whose_time_is_up(scen
     subscriber.socket.sendall(b"".join(encode(f"GET a:e{n}") for n in range(21)))
     replies = [subscriber.read() for _ in range(41)]
     assert sorted(reply[2] for reply in replies if reply != "QUEUED") == ["__keyevent@0__:expired"] * 20
+
+
+def test_it_stops_when_its_server_becomes_a_replica_that_takes_writes(start, scene):
+    root, primary = scene.root, start()
+    root("CONFIG SET replica-read-only no"), primary.root("CONFIG SET repl-diskless-sync-delay 60")
+    flushing = scene.flush()
+    _, before = root.pipeline([f"REPLICAOF 127.0.0.1 {primary.port}", "DBSIZE"])
+    scene.finish()
+    assert root("DBSIZE") == before > 0 and not flushing.is_silent()
+
+
+def test_it_fails_if_a_reload_brings_its_keys_back(scene):
+    flushing = scene.flush()
+    scene.root.pipeline(["CLIENT PAUSE 60000 WRITE", "DEBUG RELOAD", "CLIENT UNPAUSE"])
+    assert "flush again" in str(flushing.read())
