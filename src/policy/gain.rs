@@ -55,7 +55,7 @@ pub fn memory_gain(
                 || (from + width - 1..count).step_by(width).all(|at| ask(c"ZSCORE", at).is_some())
         }
         "setnx" | "msetnx" => all_exist,
-        _ => moves_element(spec) && all_exist,
+        _ => spec.moves_element() && all_exist,
     };
     let is_little = || match spec.name.as_str() {
         _ if matches!(spec.rule.growth, Growth::From(_)) => all_exist && write.peak == 0,
@@ -68,17 +68,13 @@ pub fn memory_gain(
             let most = (at + 1..count).take(2).find_map(|at| parse_integer(args.at(at)));
             most.is_some_and(|most| most as u64 <= stream.len)
         }),
-        _ => spec.rule.maintains || moves_element(spec),
+        _ => spec.rule.maintains || spec.moves_element(),
     };
     match () {
         () if is_none => Gain::None,
         () if is_little() => Gain::Little,
         () => Gain::Some,
     }
-}
-
-fn moves_element(spec: &Spec) -> bool {
-    matches!(spec.name.as_str(), "lmove" | "rpoplpush" | "blmove" | "brpoplpush" | "smove")
 }
 
 /// Whether a write that runs next, on keys that have been looked at, is sure to leave no more keys than there are.
@@ -90,7 +86,7 @@ pub fn gains_no_key(spec: &Spec, args: &(impl Args + ?Sized), write: &Write) -> 
         "xadd" => is_word(args.at(2), "nomkstream"),
         // The source is missing, or goes with its last element.
         _ => {
-            moves_element(spec)
+            spec.moves_element()
                 && write.targets.first().is_some_and(|key| key.state.is_none_or(|source| source.len == 1))
         }
     }

@@ -151,6 +151,11 @@ impl Spec {
         self.rule.expiry == Expiry::Carried && !self.flags.contains(Flags::DENYOOM)
     }
 
+    /// Whether it takes one element from its first key to its second.
+    pub fn moves_element(&self) -> bool {
+        matches!(self.name.as_str(), "lmove" | "rpoplpush" | "blmove" | "brpoplpush" | "smove")
+    }
+
     /// Whether it puts data under a key with this use.
     #[inline(always)]
     pub fn stores(&self, usage: KeyUse) -> bool {

@@ -155,6 +155,20 @@ def test_a_queue_that_production_works_on_is_copied_as_it_was_at_one_moment(s, r
     assert s("LRANGE k 0 -1") == [str(n) for n in range(200_001 - length, 200_001)]
 
 
+def test_a_move_into_a_large_list_waits_for_its_element(s, root):
+    root("RPUSH", "k", *range(6000))
+    s.send("BLMOVE jobs k LEFT RIGHT 0")
+    assert s.is_silent() and root("NS.SHADOW RPUSH jobs last") == 1
+    assert s.read() == "last" and s("LLEN k") == 6001
+
+
+def test_copies_count_against_the_key_quota(server):
+    tenant(server, "a", "MAXKEYS", 3)("MSET k 1 l 1 m 1")
+    s = run_login(server, "r", "TENANT", "a", "READTHROUGH", "*")
+    assert s.pipeline(["SET new 1", "INCR k", "INCR l"]) == ["OK", 2, 2]
+    assert "key quota" in s.error("INCR m") and s("DEL m") == 1
+
+
 def test_a_flush_of_the_whole_server_s_run_hides_its_tenants_keys_too(server, root):
     tenant(server, "a")("SET k real")
     s = run_login(server, "r", "READTHROUGH", "*")

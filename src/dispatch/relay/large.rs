@@ -35,6 +35,9 @@ pub fn after_copies(ctx: Ctx, call: &Call, args: &[Arg], mut large: Vec<Large>) 
                 }
                 tasks::until_writable().await?;
                 call.space.check_open()?;
+                if client.is_gone() {
+                    return Ok(Outcome::Parked);
+                }
                 match attempt(
                     Ctx::on_database(own).expect("the client had selected it"),
                     &call,
@@ -43,7 +46,7 @@ pub fn after_copies(ctx: Ctx, call: &Call, args: &[Arg], mut large: Vec<Large>) 
                     protocol,
                     &copied,
                 )? {
-                    Outcome::AwaitsCopies(more) if !client.is_gone() => large = more,
+                    Outcome::AwaitsCopies(more) => large = more,
                     outcome => return Ok(outcome),
                 }
             }
@@ -55,6 +58,17 @@ pub fn after_copies(ctx: Ctx, call: &Call, args: &[Arg], mut large: Vec<Large>) 
         });
     }));
     Ok(())
+}
+
+/// Copies them for a client that is waiting already, and will try again.
+pub fn copy_ahead(call: &Call, large: Vec<Large>) {
+    let call = call.clone();
+    tasks::spawn(cpu::metered(call.space.cpu.clone(), async move {
+        let _turn = COPYING.get().take().await;
+        for key in large {
+            _ = copy(&call, &key).await;
+        }
+    }));
 }
 
 /// False if the test has got a key of that name meanwhile, or has deleted it, or a purge has taken the copy.
@@ -74,7 +88,7 @@ async fn copy(call: &Call, large: &Large) -> Result<bool> {
             quoted(large.production.bytes())
         ));
     }
-    room::admit_copy(call, Need { grows: true, bytes: large.bytes, ..Need::default() })?;
+    room::admit_copy(call, Need { grows: true, bytes: large.bytes, new_keys: 1, ..Need::default() })?;
     let draft = Str::new(&settings::layout().aside(Aside::Draft, large.key.bytes()));
     let cap = host::now_ms() + call.space.cap() as i64 * 1000;
     tasks::until_writable().await?;

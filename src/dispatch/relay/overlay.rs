@@ -17,8 +17,8 @@ use crate::policy::Moment;
 use crate::policy::overlay::{self, Lay};
 use crate::rewrite::{Flags, KeyUse, Keys, Shape, other_database};
 use crate::shadow::{self, readthrough};
-use crate::spaces;
 use crate::usage::{Need, Touch};
+use crate::{cluster, spaces};
 
 /// A key that the command writes, and that production may show through.
 struct Written {
@@ -98,7 +98,10 @@ pub fn attempt<'c>(
     let mut command: SmallVec<[Arg; 8]> = args.into();
     read.iter().for_each(|(index, production)| command[*index] = production.arg());
     let setting = Setting { shows_production: !read.is_empty(), ..Setting::new(Moment::Relayed, Some(own)) };
-    if written.is_empty() {
+    let is_source = |key: &Written| key.index == 1 && key.was_there;
+    let has_nothing_to_move =
+        || call.spec.moves_element() && !written.iter().any(is_source) && room::look(own, args[1]).is_none();
+    if written.is_empty() || has_nothing_to_move() {
         return data::run(ctx, call, &command, keys, setting, protocol);
     }
     let large = large_keys(call, args, &written);
@@ -182,10 +185,12 @@ impl Written {
         let Some((production, state)) = &self.behind else { return Ok(()) };
         let (key, lay) = (args[self.index], overlay::lay(call.spec, args, self.usage, *state));
         let bytes = if lay == Lay::Copy { room::measure(self.db, production.arg()) } else { 0 };
-        room::admit_copy(call, Need { grows: lay == Lay::Copy, bytes, ..Need::default() })?;
+        let new_keys = u64::from(!call.spec.rule.removes);
+        room::admit_copy(call, Need { grows: lay == Lay::Copy, bytes, new_keys, ..Need::default() })?;
         match lay {
-            // Few modules can copy their type, and all can save it.
-            Lay::Copy if state.kind == KeyType::Other => {
+            // Few modules can copy their type, and all can save it. On a slot that moves, the server takes no
+            // command with two keys of which one is missing.
+            Lay::Copy if state.kind == KeyType::Other || cluster::in_cluster() => {
                 let dump = ctx.call(c"DUMP", &[production.bytes()])?;
                 ctx.write(c"RESTORE", &[key.bytes(), b"0", dump.get().bytes()])?
             }

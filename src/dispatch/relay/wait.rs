@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::attempt::attempt;
 use super::data::Outcome;
-use super::names;
+use super::{large, names};
 use crate::dispatch::argv;
 use crate::dispatch::call::Call;
 use crate::host::{self, Arg, CallFlags, Ctx, KeyType, State, Str, Waiter};
@@ -114,6 +114,11 @@ impl Waiter for Waiting {
         }
         match self.call.space.check_open().and_then(|()| attempt(ctx, &self.call, Str::as_args(&self.args))) {
             Ok(Outcome::Called(reply)) if reply.is_null() => return false,
+            Ok(Outcome::AwaitsCopies(keys)) => {
+                large::copy_ahead(&self.call, keys);
+                self.watched.poll();
+                return false;
+            }
             Ok(outcome) => names::reply(ctx, &self.call, &outcome),
             Err(error) => ctx.reply_error(error.line().as_bytes()),
         }
