@@ -85,7 +85,7 @@ soak: build
 sanitize:
 	@$(SETUP) build
 	RUSTFLAGS="-Zsanitizer=address -Zexternal-clangrt" cargo +nightly build --release --locked --target $(HOST)
-	@$(FIND_SERVER); export REDIS_NS_LIBRARY=$(TARGET)/$(HOST)/release/libredis_ns.so ASAN_OPTIONS=detect_leaks=0; \
+	@$(FIND_SERVER); export REDIS_NS_LIBRARY=$(TARGET)/$(HOST)/release/libredis_ns.so ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0; \
 		$(call python) -m pytest -n 2 tests/module $(ARGS)
 
 fuzz:

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::bus::{Message, deliver_to, send};
-use super::topology::{Primary, in_cluster, primaries};
+use super::topology::{Primary, RESHARDING, in_cluster, primaries};
 use crate::error::{Error, Result, error};
 use crate::host::{Ctx, Global, State};
 use crate::tasks::{self, Task};
@@ -184,6 +184,8 @@ pub async fn on_every_shard<W: ShardWork>(work: W) -> Result<Vec<W::Output>> {
 pub fn check_none_missing(missing: &[String]) -> Result<()> {
     if missing.is_empty() {
         Ok(())
+    } else if missing.iter().all(|shard| shard.contains(RESHARDING.reason())) {
+        Err(RESHARDING)
     } else {
         Err(error!("ERR not done on shard {}; try again when it is back", missing.join(", ")))
     }

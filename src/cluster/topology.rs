@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::error::{Error, Result, error};
+use crate::host::migration;
 use crate::host::{Ctx, State};
+use crate::namespace::slot_of;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Primary {
@@ -78,7 +80,7 @@ pub fn require_leader() -> Result<()> {
     }
 }
 
-const RESHARDING: Error =
+pub(super) const RESHARDING: Error =
     Error::fixed("TRYAGAIN slots are being moved, so keys could be missed; try again afterwards");
 
 pub type SlotOwners = BTreeMap<String, Vec<String>>;
@@ -97,8 +99,27 @@ pub fn check_owners(before: &SlotOwners) -> Result<()> {
     if slot_owners()? == *before { Ok(()) } else { Err(RESHARDING) }
 }
 
+/// Whether an atomic migration is bringing keys to this node.
+#[inline]
+pub fn is_importing() -> bool {
+    in_cluster() && migration::is_importing()
+}
+
+pub fn is_exporting() -> bool {
+    in_cluster() && migration::is_exporting()
+}
+
+/// Whether this is such a key. Its source goes on writing to it, and nobody here may see or remove it.
+#[inline]
+pub fn is_arriving(key: &[u8]) -> bool {
+    is_importing() && migration::is_imported(slot_of(key))
+}
+
 pub fn check_no_slot_moves() -> Result<()> {
-    if slot_owners()?.values().flatten().any(|range| range.starts_with('[')) {
+    if is_importing()
+        || is_exporting()
+        || slot_owners()?.values().flatten().any(|range| range.starts_with('['))
+    {
         Err(RESHARDING)
     } else {
         Ok(())

@@ -55,6 +55,12 @@ exported! {
     hashtableIncrementalFindStep: fn(*mut c_void) -> bool;
     hashtableIncrementalFindGetResult: fn(*mut c_void, *mut *mut c_void) -> bool;
     hashtableObjectPrefetchValue: fn(*const c_void);
+    asmImportInProgress: fn() -> c_int;
+    asmMigrateInProgress: fn() -> c_int;
+    clusterCanAccessKeysInSlot: fn(c_int) -> c_int;
+    clusterIsAnySlotImporting: fn() -> bool;
+    clusterIsAnySlotExporting: fn() -> bool;
+    clusterIsSlotImporting: fn(c_int) -> bool;
     zmalloc_used_memory: fn() -> usize;
     freeMemoryGetNotCountedMemory: fn() -> usize;
     lazyfreeGetPendingObjectsCount: fn() -> usize;

@@ -37,6 +37,7 @@ mod listeners;
 pub mod lookahead;
 pub mod memory;
 mod metadata;
+pub mod migration;
 mod peek;
 mod pubsub;
 mod quirks;

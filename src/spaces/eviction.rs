@@ -10,6 +10,7 @@ use super::foreign::is_foreign;
 use super::space::Space;
 use super::upkeep::{Candidate, Search};
 use super::{table, walk};
+use crate::cluster;
 use crate::host::{self, Arg, Ctx, State, Str};
 use crate::usage::Policy;
 
@@ -44,7 +45,7 @@ pub(super) enum Cause {
 #[inline]
 fn score(space: &Space, db: i32, key: Arg, cause: Cause) -> Option<Option<i64>> {
     let ctx = Ctx::on_database(db)?;
-    if space.shadow && is_foreign(db, key.bytes(), ctx.peek(key)?) {
+    if cluster::is_arriving(key.bytes()) || (space.shadow && is_foreign(db, key.bytes(), ctx.peek(key)?)) {
         return Some(None);
     }
     let (disuse, deadline) = ctx.disuse(key)?;

@@ -13,6 +13,7 @@ use super::foreign::is_foreign;
 use super::space::Space;
 use super::table::{self, route};
 use super::{awaited, changes, ledger};
+use crate::cluster;
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, Ctx, Event, Global, KeyState, State, Str};
 use crate::keyspace::{self, Coverage, Databases, Drain, scan_step};
@@ -78,7 +79,9 @@ impl Flush {
     fn remove(&self, key: Arg) {
         let (db, mut removed) = (self.db.get(), self.removed.get());
         let Some(ctx) = Ctx::on_database(db).filter(|_| self.awaits(key.bytes())) else { return };
-        if self.space.shadow && ctx.peek(key).is_some_and(|state| is_foreign(db, key.bytes(), state)) {
+        if cluster::is_arriving(key.bytes()) {
+            ctx.peek(key).inspect(|_| self.space.account.add_key(db, key.bytes()));
+        } else if self.space.shadow && ctx.peek(key).is_some_and(|state| is_foreign(db, key.bytes(), state)) {
             removed.skipped += 1;
             self.space.account.add_key(db, key.bytes());
         } else if ledger::remove_key(ctx, key) {
@@ -177,10 +180,13 @@ pub fn touch(argument: Arg) {
 
 /// The server is about to run this command. One that writes a snapshot while all wait gets none of the old keys.
 pub fn before_command(name: &[u8]) {
-    if ["save", "shutdown", "debug"].iter().any(|word| is_word(name, word))
-        && may_remove()
-        && !host::script_is_running()
-    {
+    if ["save", "shutdown", "debug"].iter().any(|word| is_word(name, word)) {
+        finish_all();
+    }
+}
+
+fn finish_all() {
+    if may_remove() && !host::script_is_running() {
         let pending = FLUSHES.get().pending.borrow().clone();
         pending.iter().for_each(Flush::finish);
         host::memory::propagate();
@@ -195,7 +201,7 @@ fn may_remove() -> bool {
 pub fn finish(space: &Space) {
     let pending = FLUSHES.get().pending.borrow().clone();
     let concerns = |flush: &&Rc<Flush>| flush.space.id == space.id || (space.shadow && flush.space.shadow);
-    if may_remove() && !crate::cluster::in_cluster() {
+    if may_remove() && !cluster::in_cluster() {
         pending.iter().filter(concerns).for_each(Flush::finish);
     }
 }
@@ -322,6 +328,10 @@ pub(super) fn on_server_event(event: &Event) {
                 None => flush.end(Ok(())),
             }
         }
+    }
+    // The keys of a slot that has been handed over would be out of reach.
+    if matches!(event, Event::BeforeSleep) && cluster::is_exporting() {
+        finish_all();
     }
     if matches!(event, Event::BeforeSleep) && !flushes.is_driven.replace(true) {
         tasks::spawn(async {

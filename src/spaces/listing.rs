@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::host::{self, Value};
 use crate::keyspace::{Coverage, Databases, Drain};
 use crate::namespace::matches;
-use crate::{settings, tasks};
+use crate::{cluster, settings, tasks};
 
 /// `INFO` looks at this many keys of a database at most, and for about this long at other namespaces' keys.
 const INFO_SAMPLE: u64 = 4096;
@@ -47,9 +47,11 @@ pub async fn keys(space: &Rc<Space>, db: i32, pattern: &[u8]) -> Result<Value> {
 }
 
 /// Whether the index's counts are known to be right. The keys that a flush of a namespace within it, or
-/// around it, has doomed are still named.
+/// around it, has doomed are still named, and so are those that a migration is bringing.
 fn is_exact(space: &Space) -> bool {
-    space.upkeep.checked.get() == Some(LEDGER.get().doubts.get()) && !(space.shadow && flush::is_pending())
+    space.upkeep.checked.get() == Some(LEDGER.get().doubts.get())
+        && !cluster::is_importing()
+        && !(space.shadow && flush::is_pending())
 }
 
 pub async fn count(space: &Rc<Space>, db: i32) -> Result<u64> {
@@ -66,7 +68,7 @@ pub async fn count(space: &Rc<Space>, db: i32) -> Result<u64> {
         let mut index = space.account.index_mut();
         // Where it has names, the walk has struck out those of missing keys; but not on a cluster's replica.
         let is_known = match index.coverage() {
-            Coverage::Whole => !crate::cluster::in_cluster() || index.keys() == counts.values().sum::<u64>(),
+            Coverage::Whole => !cluster::in_cluster() || index.keys() == counts.values().sum::<u64>(),
             _ => before.1 == space.account.changes.get(),
         };
         if is_known {

@@ -16,8 +16,8 @@ use super::walk::{Walk, steadily};
 use crate::error::Result;
 use crate::host::{Ctx, Event, Global, State};
 use crate::keyspace::{Coverage, Databases};
-use crate::tasks;
 use crate::usage::{Measured, Tally};
+use crate::{cluster, tasks};
 
 /// Namespaces with more keys have a lane of their own, so that small ones do not wait for them.
 const LARGE: u64 = 10_000;
@@ -31,7 +31,7 @@ const RESTS: [Option<Duration>; 4] =
 struct Surveys {
     /// Whether each lane is busy.
     lanes: [Cell<bool>; RESTS.len()],
-    was_replica: Cell<bool>,
+    was_fed: Cell<bool>,
     search: Chore,
 }
 
@@ -122,11 +122,12 @@ fn lane_of(space: &Space) -> Option<usize> {
 
 fn tick() {
     let (surveys, state) = (SURVEYS.get(), Ctx::background().state());
-    // A replica's writes have not passed the gauges.
-    if surveys.was_replica.replace(state.contains(State::REPLICA)) && !state.contains(State::REPLICA) {
+    // The writes of a primary or of a migration have not passed the gauges.
+    let is_fed = state.contains(State::REPLICA) || cluster::is_importing();
+    if surveys.was_fed.replace(is_fed) && !is_fed {
         table::select(|_| true).iter().for_each(|space| space.account.remeasure());
     }
-    if state.contains(State::CLUSTER | State::REPLICA) {
+    if state.contains(State::CLUSTER | State::REPLICA) || cluster::is_importing() {
         return;
     }
     let mut due: [Vec<Rc<Space>>; RESTS.len()] = Default::default();

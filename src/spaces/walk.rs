@@ -61,6 +61,9 @@ pub(super) fn page(
 /// What a name from a page holds, if it is a key still.
 #[inline]
 pub(super) fn check(db: i32, key: Arg) -> Option<KeyState> {
+    if cluster::is_arriving(key.bytes()) {
+        return None;
+    }
     let Some(state) = Ctx::on_database(db)?.peek(key) else {
         bury(db, key);
         return None;
@@ -75,7 +78,7 @@ pub(super) fn bury(db: i32, key: Arg) {
         let names = |space: Rc<Space>| space.account.index().contains(db, space.logical(key.bytes()));
         table::owners(key.bytes()).any(names)
     };
-    if !sees_all_keys() {
+    if !sees_all_keys() || cluster::is_arriving(key.bytes()) {
         return;
     }
     Ctx::on_database(db).inspect(|ctx| ctx.expire_if_due(key));

@@ -14,9 +14,13 @@ def move_slot(slot: int, source: Server, target: Server) -> None:
         node.root("CLUSTER", "SETSLOT", slot, "NODE", target_id)
 
 
-def move_slot_atomically(slot: int, source: Server, target: Server) -> None:
+def begin_atomic_move(slot: int, source: Server, target: Server) -> None:
     if HAS["cluster|migration"]:
         target.root("CLUSTER", "MIGRATION", "IMPORT", slot, slot)
     else:
         source.root("CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", slot, slot, "NODE", target.root("CLUSTER MYID"))
+
+
+def move_slot_atomically(slot: int, source: Server, target: Server) -> None:
+    begin_atomic_move(slot, source, target)
     wait_until(lambda: source.root("CLUSTER", "COUNTKEYSINSLOT", slot) == 0)

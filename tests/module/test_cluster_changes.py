@@ -11,6 +11,7 @@ import pytest
 
 from harness import HAS, wait_until
 from harness.cluster import CLI
+from harness.resharding import begin_atomic_move, move_slot_atomically
 
 pytestmark = pytest.mark.needs("callers")
 
@@ -119,3 +120,47 @@ def test_a_failover_loses_nothing_that_wait_confirmed(start_cluster):
 
     count_during(cluster, fail_over, confirm=True)
     assert cluster.replicas[0].root.map("NS.TENANT REGISTER after-failover")["tenant_id"] == "t_1"
+
+
+@pytest.mark.needs("atomic_migration")
+def test_keys_on_their_way_are_not_the_target_s_to_list_evict_or_flush(start_cluster):
+    source, target = start_cluster("rdbcompression no", shards=2).primaries
+    secret = source.create_tenant("a", "MAXKEYS", 40, "POLICY", "allkeys-lru")
+    there, here, keys = source.connect(secret), target.connect(secret), [f"{{b}}{n}" for n in range(40)]
+    there.pipeline(f"SET {key} 1000" for key in keys)
+    source.root.pipeline(
+        [*(f"SET {{b}}slow{n} {'x' * 5000}" for n in range(160)), "CONFIG SET rdb-key-save-delay 12000"]
+    )
+    begin_atomic_move(3300, source, target)
+    wait_until(lambda: int(target.root.info("ns_tenants")["ns_tenant_a"].split("keys=")[1].split(",")[0]) > 5)
+    assert here.pipeline(["KEYS *", "DBSIZE", "RANDOMKEY"]) == [[], 0, None]
+    assert source.root.error("NS.TENANT EXPORT a file").startswith("TRYAGAIN")
+    here.pipeline([*(f"SET {{a}}{n} v" for n in range(40)), "FLUSHALL"])
+    assert there.pipeline(f"INCR {key}" for key in keys) == [1001] * 40
+    wait_until(lambda: here("DBSIZE") == 40)
+    assert here("MGET", *keys) == ["1001"] * 40
+
+
+@pytest.mark.needs("atomic_migration")
+def test_no_flushed_key_leaves_with_its_slot(start_cluster):
+    source, target = start_cluster(shards=2).primaries
+    secret = source.create_tenant("a")
+    a = source.connect(secret)
+    for tag, count in ("f", 150_000), ("b", 200):
+        a("EVAL", "for i = 1, ARGV[1] do redis.call('SET', KEYS[1] .. i, 1) end", 1, f"{{{tag}}}", count)
+    a.send("FLUSHALL"), time.sleep(0.005)
+    move_slot_atomically(3300, source, target)
+    assert a.read() == "OK"
+    wait_until(lambda: " 3300 " in target.root("CLUSTER NODES"))
+    assert target.connect(secret)("KEYS *") == []
+
+
+def test_a_test_can_write_to_a_production_key_that_has_just_been_migrated(start_cluster):
+    cluster = start_cluster(shards=2)
+    (source, target), client = cluster.primaries, cluster.connect()
+    client("SET {b}stock 100")
+    test = cluster.connect(client.map("NS.LOADTEST START r READTHROUGH *")["password"])
+    target.root("CLUSTER", "SETSLOT", 3300, "IMPORTING", source.root("CLUSTER MYID"))
+    source.root("CLUSTER", "SETSLOT", 3300, "MIGRATING", target.root("CLUSTER MYID"))
+    source.root("MIGRATE", "127.0.0.1", target.port, "{b}stock", 0, 5000)
+    assert test("DECR {b}stock") == 99

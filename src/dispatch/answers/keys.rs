@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::clients;
+use crate::cluster;
 use crate::error::{Error, Result};
 use crate::host::{Arg, Ctx, State, Value};
 use crate::keyspace::Databases;
@@ -43,6 +44,10 @@ pub fn flush(ctx: Ctx, scope: Databases, space: Rc<Space>, args: &[Arg]) -> Resu
     }
     if space.shadow {
         shadow::admit(&space, Need::default(), 0)?;
+    }
+    // Neither node can write the marker of a slot that moves.
+    if space.reads_through() {
+        cluster::check_no_slot_moves()?;
     }
     let flushing = flush::start(&space, scope, "flush")?;
     reply_at_its_cost(ctx, space.cpu.clone(), async move {
