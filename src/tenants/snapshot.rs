@@ -168,6 +168,8 @@ impl Snapshot {
         registry::check_layout()?;
         let space = spaces::get(Some(tenant.as_bytes()), false)?;
         let job = Job::start(kind, &space.prefix.pattern(b"*"));
+        // A migration has a child process too, which is not worth the wait.
+        cluster::check_no_slot_moves()?;
         let is_busy = || Ctx::background().state().intersects(State::HAS_CHILD | State::LOADING);
         tasks::until(Duration::from_millis(10), || !is_busy() && !library::is_held_back(tenant)).await;
         registry::tenant(tenant.as_bytes())?;
