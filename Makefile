@@ -43,7 +43,7 @@ test-unit: build
 	cargo test --locked --quiet
 
 test-module: build
-	@$(FIND_SERVER); $(call python) -m pytest -n 2 tests/module $(ARGS)
+	@$(FIND_SERVER); $(call python) -m pytest -n 3 tests/module $(ARGS)
 
 cluster: build
 	@$(FIND_SERVER); $(call python) scripts/cluster.py

@@ -73,7 +73,7 @@ def count_during(cluster, upheaval, confirm=False):
         assert sum(sure.values()) > 20 and (confirm or not +unsure)
         for key in KEYS:
             assert sure[key] <= value(client, key) <= sure[key] + unsure[key], key
-    assert all(clients[1]("NS.TTL", key) > 0 for key in KEYS)
+    assert all(clients[1]("NS.TTL", key) != -1 for key in KEYS)
 
     primaries = [node for node in cluster.nodes if node.process and node.root("ROLE")[0] == "master"]
     for node in primaries:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import encode, wait_until
+from harness import HAS, encode, wait_until
 from harness.ways import log_in, shadow_login, tenant
 
 KEYS = 150_000
@@ -173,7 +173,7 @@ def test_it_breaks_no_watch_on_a_missing_key(scene):
 
 def test_a_subscriber_may_queue_a_command_on_a_flushed_key_whose_time_is_up(scene):
     root, subscriber = scene.root, scene.server.connect()
-    root.pipeline(["CONFIG SET notify-keyspace-events Exm", "DEBUG SET-ACTIVE-EXPIRE 0"])
+    root.pipeline([f"CONFIG SET notify-keyspace-events Ex{'m' * HAS.callers}", "DEBUG SET-ACTIVE-EXPIRE 0"])
     scene.a2.pipeline(f"SET e{n} 1 PX 1" for n in range(20))
     subscriber("HELLO 3"), subscriber("PSUBSCRIBE __keyevent*"), subscriber("MULTI")
     scene.flush()

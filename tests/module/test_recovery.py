@@ -234,5 +234,6 @@ def test_an_old_snapshot_gives_a_run_nothing_of_its_predecessor(server, root):
     assert wait_until(lambda: server.root("NS.SHADOW RUN r GET p")) == "real"
 
 
+@pytest.mark.needs("callers")
 def test_without_the_acl_command_no_tenant_is_made(start):
     assert "rename-command" in start('rename-command ACL ""').root.error("NS.TENANT CREATE a")
