@@ -1,6 +1,6 @@
 //! The adapter for connections: identifies a command's namespace from the credential and the wrappers.
 
-use super::call::{Call, NOT_IN_TRANSACTION, Origin};
+use super::call::NOT_IN_TRANSACTION;
 use super::catalogue::{self, Commands};
 use super::pipeline::{self, Sender};
 use super::script::scope;
@@ -140,17 +140,7 @@ fn in_namespace(
     } else if is_yielding || ((space.is_guarded() || spec.rule.kind == Kind::Script) && host::is_paused()) {
         setting.moment = Moment::Later;
     }
-    let credential = session.credential();
-    let call = Call {
-        spec,
-        commands,
-        space,
-        credential,
-        client: session.id,
-        route,
-        origin: Origin::Client,
-        paid: false,
-    };
+    let call = session.call(spec, commands, space, route);
     let sender = Sender { setting, session: Some(session), watch: &session.watch, unchecked: false };
     if pipeline::serve(command, call, &sender)? && !matches!(spec.rule.kind, Kind::Data | Kind::Script) {
         effects::note(command, spec, Some(session))?;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::call::{Call, Errand, Origin, Ticket};
+use super::call::{Call, Errand, Ticket};
 use super::session::Session;
 use super::{argv, catalogue, handoff};
 use crate::channels;
@@ -176,16 +176,6 @@ pub fn follow(command: &mut Intercepted, spec: &'static Spec, session: &Session)
         _ => None,
     };
     let Some(space) = space.filter(|_| spec.accepts(command.count())) else { return Ok(false) };
-    let (commands, credential, route) = (catalogue::current(), session.credential(), Route::default());
-    let call = Call {
-        spec,
-        commands,
-        space,
-        credential,
-        client: session.id,
-        route,
-        origin: Origin::Client,
-        paid: true,
-    };
+    let call = Call { paid: true, ..session.call(spec, catalogue::current(), space, Route::default()) };
     carry(command, call, Some(session)).map(|()| true)
 }

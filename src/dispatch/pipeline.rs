@@ -6,7 +6,7 @@ use std::cell::Cell;
 use super::argv::{self, Editable};
 use super::call::{Call, Errand, Origin};
 use super::counters::counters;
-use super::script::scope;
+use super::script::{scope, source};
 use super::session::Session;
 use super::world::{self, Setting};
 use super::{handoff, listening, room};
@@ -93,7 +93,7 @@ pub fn serve(command: &mut Intercepted, mut call: Call, sender: &Sender) -> Resu
         return listening::carry(command, call, sender.session).map(|()| false);
     }
     if call.spec.rule.kind != Kind::Data && moment != Moment::Unproven {
-        room::admit_script(&call, command, moment)?;
+        source::admit_script(&call, command, moment)?;
     }
     let verdict = world::decide(&call, command, &keys, sender.setting)?;
     if let Some(session) = sender.session {

@@ -2,7 +2,7 @@
 //! going on. It takes the same steps as `pipeline::serve`, without asking what cannot be the case.
 
 use super::argv;
-use super::call::{Call, Origin};
+use super::call::Call;
 use super::catalogue::Commands;
 use super::counters::counters;
 use super::pipeline::{self, Sender};
@@ -44,13 +44,12 @@ pub fn from_connection(
     cpu::charge(session.id, Some(&space.cpu));
     argv::unwrap(command, start);
     lookahead::prefetch(command, spec, &space, &commands.catalogue);
-    let (credential, client) = (session.credential(), session.id);
-    let call = Call { spec, commands, space, credential, client, route, origin: Origin::Client, paid: true };
+    let mut call = session.call(spec, commands, space, route);
     let setting = || Setting::new(Moment::Next, Some(session.database()));
     let sender =
         || Sender { setting: setting(), session: Some(session), watch: &session.watch, unchecked: false };
     argv::prefix_one(command, 1, &call.space.prefix);
-    if let Err(error) = call.space.spend_command().and_then(|()| serve(command, &call, usage, sender)) {
+    if let Err(error) = call.pay().and_then(|()| serve(command, &call, usage, sender)) {
         handoff::refuse(command, Some(session), &error);
     }
     true

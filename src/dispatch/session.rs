@@ -7,7 +7,8 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::call::Ticket;
+use super::call::{Call, Origin, Ticket};
+use super::catalogue::Commands;
 use super::credential::Credential;
 use super::room::Claims;
 use crate::error::Result;
@@ -178,6 +179,19 @@ impl Session {
     #[inline(always)]
     pub fn credential(&self) -> Rc<Credential> {
         self.credential.borrow().clone()
+    }
+
+    /// A command that it has sent, not yet counted against any rate.
+    #[inline(always)]
+    pub fn call(
+        &self,
+        spec: &'static Spec,
+        commands: &'static Commands,
+        space: Rc<Space>,
+        route: Route,
+    ) -> Call {
+        let (credential, client) = (self.credential(), self.id);
+        Call { spec, commands, space, credential, client, route, origin: Origin::Client, paid: false }
     }
 
     #[inline(always)]

@@ -10,7 +10,8 @@ use crate::compat::{redis70, valkey};
 use crate::dispatch::call::{Batch, Call, Errand, Origin, Ticket};
 use crate::dispatch::counters::counters;
 use crate::dispatch::credential::Credential;
-use crate::dispatch::{answers, argv, catalogue, handoff, metering, pipeline, room, throttle};
+use crate::dispatch::script::source;
+use crate::dispatch::{answers, argv, catalogue, handoff, metering, pipeline, throttle};
 use crate::error::{Error, Result};
 use crate::host::{self, Arg, CallFlags, Ctx, Global, Handler, State, Str};
 use crate::policy::Moment;
@@ -93,7 +94,7 @@ fn identify(ctx: Ctx, spec: &'static Spec, wrappers: Wrappers, command: &[Arg]) 
     let keys = pipeline::plan(&stored, &call)?;
     argv::add_prefix(&mut stored, &keys, &call.space.prefix);
 
-    room::admit_script(&call, &stored, Moment::Next)?;
+    source::admit_script(&call, &stored, Moment::Next)?;
     if call.space.shadow {
         spaces::note_shadow_client(client);
     }

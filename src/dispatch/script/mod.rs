@@ -7,3 +7,4 @@
 pub mod calls;
 pub mod deadline;
 pub mod scope;
+pub mod source;
