@@ -41,8 +41,8 @@ class Features:
 
     @property
     def sound_threads(self) -> bool:
-        """Valkey 9.1 with I/O threads loses parts of its replies to pipelines, with no module loaded too."""
-        return VERSION != (9, 1)
+        """Valkey 9 with I/O threads loses parts of its replies to pipelines, with no module loaded too."""
+        return VERSION not in ((9, 0), (9, 1))
 
     @property
     def io_threads(self) -> bool:
