@@ -1,5 +1,7 @@
 """A flush takes effect at one moment, however long the keys take to go."""
 
+import time
+
 import pytest
 
 from harness import HAS, encode, wait_until
@@ -174,8 +176,8 @@ def test_it_breaks_no_watch_on_a_missing_key(scene):
 def test_a_subscriber_may_queue_a_command_on_a_flushed_key_whose_time_is_up(scene):
     root, subscriber = scene.root, scene.server.connect()
     root.pipeline([f"CONFIG SET notify-keyspace-events Ex{'m' * HAS.callers}", "DEBUG SET-ACTIVE-EXPIRE 0"])
-    scene.a2.pipeline(f"SET e{n} 1 PX 1" for n in range(20))
     subscriber("HELLO 3"), subscriber("PSUBSCRIBE __keyevent*"), subscriber("MULTI")
+    scene.a2.pipeline(f"SET e{n} 1 PX 1" for n in range(20)), time.sleep(0.005)
     scene.flush()
     subscriber.socket.sendall(b"".join(encode(f"GET a:e{n}") for n in range(21)))
     replies = [subscriber.read() for _ in range(41)]
