@@ -38,7 +38,7 @@ pub use runs::{all_of_run, any_aside, book_aside, enrol_run, in_run, retire_run,
 pub use scan_page::scan_page;
 pub use settling::{note_shadow_client, settle, wants_settling};
 pub use space::{Space, SpaceId};
-pub use survey::{measure_now, measured};
+pub use survey::{measure_now, measured, memory_of};
 pub use table::{find, owners, select, shadow_roots};
 pub use walk::Walk;
 

@@ -105,6 +105,14 @@ pub(super) fn sample(space: &Rc<Space>, keys: u64, effort: Option<Duration>) {
     }
 }
 
+/// A namespace's memory, for one who asks about it alone. If no survey has met any of its keys yet, a few are measured now.
+pub fn memory_of(space: &Rc<Space>) -> u64 {
+    if space.account.is_unsurveyed() {
+        sample(space, 128, Some(Duration::from_micros(500)));
+    }
+    space.account.memory()
+}
+
 fn lane_of(space: &Space) -> Option<usize> {
     let account = &space.account;
     if account.coverage() != Coverage::Whole {

@@ -143,6 +143,10 @@ impl Account {
         (u128::from(bytes) * u128::from(self.keys()) / u128::from(keys.max(1))) as u64
     }
 
+    pub fn is_unsurveyed(&self) -> bool {
+        self.estimate.get().0 == 0 && self.keys() > 0
+    }
+
     /// An estimate: current from a sixteenth of the quota up, and otherwise by the last survey.
     pub fn memory(&self) -> u64 {
         let is_gauged = |gauge: &Gauge| gauge.is_fine() || self.estimate.get().0 == 0;

@@ -184,3 +184,9 @@ def test_no_other_command_gets_into_a_tenant_s_slow_log_by_a_label(server, root)
     assert root("EXEC") == [1, "OK", 2, None]
     b.pipeline(["CLIENT SETNAME x[ns:a]", "GET other", ["EVAL", "return 3", 0], "DBSIZE", "PING"])
     assert [words[1:] for words in logged(a)] == [["return 1", "1", "k"]]
+
+
+@pytest.mark.parametrize("quota", [0, "1gb"])
+def test_info_shows_the_memory_of_a_tenant_s_first_keys_at_once(server, quota):
+    _, info = tenant(server, "a", "MAXMEMORY", quota).pipeline([["SET", "k", "x" * 1000], "INFO memory"])
+    assert 1000 < int(info.split("used_memory:")[1].split()[0]) < 1500

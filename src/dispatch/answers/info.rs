@@ -1,6 +1,7 @@
 //! `INFO` as a private server would give it to clients and monitoring tools, with nothing of a neighbour.
 
 use std::fmt::Write;
+use std::rc::Rc;
 use std::time::Instant;
 
 use super::clients;
@@ -40,7 +41,7 @@ const SECTIONS: [(&str, &str); 9] = [
 /// took: every connection of some libraries starts with `INFO`.
 const REUSE_FACTOR: u32 = 100;
 
-pub fn info(ctx: Ctx, space: &Space, args: &[Arg]) -> Result<()> {
+pub fn info(ctx: Ctx, space: &Rc<Space>, args: &[Arg]) -> Result<()> {
     let asked = |name: &str| args[1..].iter().any(|arg| is_word(arg.bytes(), name));
     let everything = args.len() == 1 || ["all", "default", "everything"].into_iter().any(asked);
     let mut sections = Vec::new();
@@ -62,7 +63,7 @@ pub fn info(ctx: Ctx, space: &Space, args: &[Arg]) -> Result<()> {
     Ok(())
 }
 
-fn numbers(section: &str, space: &Space) -> Vec<(&'static str, u64)> {
+fn numbers(section: &str, space: &Rc<Space>) -> Vec<(&'static str, u64)> {
     let (account, limits) = (&space.account, space.limits());
     match section {
         "Clients" => {
@@ -70,7 +71,7 @@ fn numbers(section: &str, space: &Space) -> Vec<(&'static str, u64)> {
             let counts = [("connected_clients", clients::count(space)), ("blocked_clients", blocked(space))];
             counts.into_iter().chain(limit).collect()
         }
-        "Memory" => vec![("used_memory", account.memory()), ("maxmemory", limits.maxmemory)],
+        "Memory" => vec![("used_memory", crate::spaces::memory_of(space)), ("maxmemory", limits.maxmemory)],
         "Stats" => {
             cpu::settle();
             vec![

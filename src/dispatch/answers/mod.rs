@@ -49,7 +49,7 @@ pub fn answer(ctx: Ctx, answer: Answer, call: Call, args: &[Arg]) -> Result<()> 
         Answer::Caching => channels::caching(ctx, &call, args),
         Answer::TrackingInfo => channels::tracking_info(ctx),
         Answer::ConfigGet => server::config(ctx, space, args),
-        Answer::Info => info::info(ctx, &*own_or_readable(db, &call, space.clone())?, args),
+        Answer::Info => info::info(ctx, &own_or_readable(db, &call, space.clone())?, args),
         Answer::ClientList => clients::list(ctx, &*own_or_readable(db, &call, space.clone())?, args),
         Answer::ClientKill => clients::kill(ctx, own_or_writable(db, &call, args)?, args),
         Answer::ClientUnblock => clients::unblock(ctx, own_or_writable(db, &call, args)?, args),
