@@ -9,8 +9,8 @@ use crate::channels;
 use crate::error::Result;
 use crate::host::{Arg, Ctx, State, Value};
 use crate::rewrite::is_word;
-use crate::spaces::Space;
 use crate::spaces::listing::{KeyspaceFigures, keyspace_figures};
+use crate::spaces::{self, Space};
 use crate::usage::cpu;
 
 /// Each section with the fields that are passed on from the server's own.
@@ -71,7 +71,7 @@ fn numbers(section: &str, space: &Rc<Space>) -> Vec<(&'static str, u64)> {
             let counts = [("connected_clients", clients::count(space)), ("blocked_clients", blocked(space))];
             counts.into_iter().chain(limit).collect()
         }
-        "Memory" => vec![("used_memory", crate::spaces::memory_of(space)), ("maxmemory", limits.maxmemory)],
+        "Memory" => vec![("used_memory", spaces::memory_of(space)), ("maxmemory", limits.maxmemory)],
         "Stats" => {
             cpu::settle();
             vec![
