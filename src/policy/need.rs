@@ -76,7 +76,7 @@ pub fn may_grow(spec: &Spec, args: &(impl Args + ?Sized)) -> bool {
 pub fn is_bounded(spec: &Spec, args: &(impl Args + ?Sized)) -> bool {
     match spec.rule.growth {
         Growth::From(_) | Growth::Opaque => false,
-        _ if spec.flags.contains(Flags::DENYOOM) => spec.rule.footprint.base < 1024,
+        _ if spec.flags.contains(Flags::DENYOOM) => spec.rule.footprint.is_small(),
         _ => !may_grow(spec, args),
     }
 }

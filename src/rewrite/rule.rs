@@ -183,6 +183,12 @@ pub struct Footprint {
 }
 
 impl Footprint {
+    /// Whether a key of its type starts small, and does not take whole blocks.
+    #[inline]
+    pub fn is_small(self) -> bool {
+        self.base < 1024
+    }
+
     pub const STRING: Self = Self { base: 0, has_elements: false, packs: false };
 }
 

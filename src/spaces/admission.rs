@@ -122,7 +122,7 @@ impl Space {
     #[inline(always)]
     pub fn watch(&self, db: i32, key: Arg, touch: Touch) {
         if touch.change != Change::Replaces && self.counts_memory() {
-            settling::watch(db, key, touch.expected(|| key.bytes().len() as u64));
+            settling::watch(db, key, touch.expected(key.bytes().len() as u64));
         }
     }
 }

@@ -39,7 +39,9 @@ impl Space {
     pub(super) fn confirm_scripts(&self) {
         if self.account.scripts.get() > self.limits().maxmemory / 32 && self.upkeep.has_new_script.take() {
             let mut scripts = self.upkeep.scripts.borrow_mut();
-            scripts.back().map(|(&id, _)| id).map(|id| scripts.to_front(&id).is_some());
+            if let Some((&newest, _)) = scripts.back() {
+                scripts.to_front(&newest);
+            }
             drop(scripts);
             self.forget_lost_scripts();
         }

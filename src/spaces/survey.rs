@@ -131,11 +131,12 @@ fn lane_of(space: &Space) -> Option<usize> {
 fn tick() {
     let (surveys, state) = (SURVEYS.get(), Ctx::background().state());
     // The writes of a primary or of a migration have not passed the gauges.
-    let is_fed = state.contains(State::REPLICA) || cluster::is_importing();
+    let is_importing = cluster::is_importing();
+    let is_fed = state.contains(State::REPLICA) || is_importing;
     if surveys.was_fed.replace(is_fed) && !is_fed {
         table::select(|_| true).iter().for_each(|space| space.account.remeasure());
     }
-    if state.contains(State::CLUSTER | State::REPLICA) || cluster::is_importing() {
+    if state.contains(State::CLUSTER | State::REPLICA) || is_importing {
         return;
     }
     let mut due: [Vec<Rc<Space>>; RESTS.len()] = Default::default();

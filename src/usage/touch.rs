@@ -79,9 +79,9 @@ impl Touch {
 
     /// What the server's memory may grow by without a second look. Else each new key would get one.
     #[inline]
-    pub fn expected(self, name_len: impl FnOnce() -> u64) -> u64 {
-        let may_be_small_key = self.payload > 0 && self.footprint.base < 1024;
-        if may_be_small_key { self.at_most(name_len()) } else { self.added(false) }
+    pub fn expected(self, name_len: u64) -> u64 {
+        let may_be_small_key = self.payload > 0 && self.footprint.is_small();
+        if may_be_small_key { self.at_most(name_len) } else { self.added(false) }
     }
 
     #[inline]
