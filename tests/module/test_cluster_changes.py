@@ -70,10 +70,11 @@ def count_during(cluster, upheaval, confirm=False):
             stop.set()
     for client, run in zip(clients, runs, strict=True):
         sure, unsure = run.result()
-        assert sum(sure.values()) > 20 and (confirm or not +unsure)
+        assert sum(sure.values()) > (20 if confirm else 200) and (confirm or not +unsure)
         for key in KEYS:
             assert sure[key] <= value(client, key) <= sure[key] + unsure[key], key
-    assert all(clients[1]("NS.TTL", key) != -1 for key in KEYS)
+    # With confirmations, a slow run may not have got to every key.
+    assert all(clients[1]("NS.TTL", key) > 0 for key in KEYS if not confirm or clients[1]("EXISTS", key))
 
     primaries = [node for node in cluster.nodes if node.process and node.root("ROLE")[0] == "master"]
     for node in primaries:

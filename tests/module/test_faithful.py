@@ -234,7 +234,7 @@ def test_a_run_with_read_through_replies_as_a_copy_of_production(start):
                 got, expected = [got], [expected]
             for (command, how), our, their in zip(batch, got, expected, strict=False):
                 # No server replicates a consumer that `XCLAIM` has made without claiming anything.
-                if node is server or not (command[0] == "XINFO" or "CREATECONSUMER" in command):
+                if node is server or not {"CREATECONSUMER", "GROUPS", "CONSUMERS"} & set(command):
                     assert comparable(our, how) == comparable(their, how), (command, commands)
         assert node.root("EVAL_RO", CHECK, 0) == [] and digest_of_production(node.root) == production
 

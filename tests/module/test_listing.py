@@ -75,7 +75,7 @@ def test_a_small_namespace_among_many_keys_takes_no_scan(way, a, root):
     root.pipeline(["MULTI", "DEBUG POPULATE 100000", "EXEC"])
     names = {f"k{n}" for n in range(100)}
     assert set(a("KEYS *")) == set(a.scan_all()) == names and a("DBSIZE") == 100
-    assert len({a("RANDOMKEY") for _ in range(2000)} & names) > 90
+    assert set(a.pipeline(["RANDOMKEY"] * 10_000)) == names
     assert a.map("NS.USAGE")["keys"] == 100
     assert a("EVAL", "return redis.call('FLUSHDB')", 0) == "OK" and root("DBSIZE") == 100_000
     assert scans(root) == 0
